@@ -1,0 +1,96 @@
+"""CelebA, by Ziwei Liu, Ping Luo, Xiaogang Wang and Xiaoou Tang, prepared as in appendix I."""
+
+import io
+import logging
+import zipfile
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torchvision.datasets import CelebA
+
+from spreadlab.data.cache import cached_images
+from spreadlab.data.celeba_files import ImageFile, find_images
+from spreadlab.data.images import SPLITS, ImageSet, Pixels
+from spreadlab.errors import InputError, require_count
+from spreadlab.files import digest, lock_for
+
+log = logging.getLogger(__name__)
+
+LAST_IDS = (162_770, 182_637, 202_599)  # the official partition, in the order of SPLITS
+ALIGNED_SIZE = (178, 218)
+CENTRE_CROP = (19, 39, 159, 179)
+SIDE = 64
+PREPROCESSING = "140x140 centre crop, antialiased bilinear resize to 64x64"
+REMEDY = "Get img_align_celeba.zip, and set data.root to the folder that holds it or its images."
+
+
+def load_celeba(
+    root: str | Path, cache_dir: str | Path, download: bool = True, max_per_split: int | None = None
+) -> ImageSet:
+    """The aligned CelebA images that are present under `root`, split by their ids."""
+    if max_per_split is not None:
+        require_count("data.max_per_split", max_per_split)
+    root = Path(root).expanduser()
+    with ExitStack() as open_archives:
+        found = find_images(root, open_archives)
+        if not found and download:
+            _download(root)
+            found = find_images(root, open_archives)
+        if not found:
+            raise InputError(f"There are no CelebA images in {root}. {REMEDY}")
+
+        ids = [
+            sorted(i for i in found if previous < i <= last)[:max_per_split]
+            for previous, last in zip((0, *LAST_IDS), LAST_IDS, strict=False)
+        ]
+        if not ids[0]:
+            raise InputError(f"{root} has no training images, ids up to {LAST_IDS[0]}. {REMEDY}")
+        files = [found[i] for split_ids in ids for i in split_ids]
+        name = digest([PREPROCESSING, ids, [file.version for file in files]])
+        cache = Path(cache_dir).expanduser() / f"celeba-{name}.bin"
+        pixels, checksum = cached_images(cache, files, _decode, (SIDE, SIDE, 3))
+
+    counts = [len(split_ids) for split_ids in ids]
+    return ImageSet(
+        name="celeba",
+        splits=dict(zip(SPLITS, np.split(pixels, np.cumsum(counts[:-1])), strict=True)),
+        fingerprint=digest([checksum, counts]),
+        preprocessing=PREPROCESSING,
+        complete=len(pixels) == LAST_IDS[-1],
+        shareable=False,
+    )
+
+
+def _download(root: Path) -> None:
+    log.info("There are no CelebA images in %s; downloading 1.4 GB.", root)
+    try:
+        with lock_for(root / "celeba"):
+            CelebA(root, download=True)
+    except Exception as error:  # gdown, requests and torchvision share no narrower base class
+        raise InputError(
+            f"CelebA is not in {root}, and its download failed "
+            f"(Google Drive's quota often blocks it). {REMEDY}"
+        ) from error
+
+
+def _decode(file: ImageFile) -> Pixels:
+    try:
+        with Image.open(io.BytesIO(file.read())) as image:
+            if image.size != ALIGNED_SIZE:
+                raise InputError(
+                    f"{file.location} is {image.width}x{image.height}, but CelebA's aligned "
+                    f"images are 178x218. {REMEDY}"
+                )
+            face = image.convert("RGB").crop(CENTRE_CROP)
+    except (
+        OSError,
+        SyntaxError,
+        zipfile.BadZipFile,
+        zlib.error,
+        Image.DecompressionBombError,
+    ) as e:
+        raise InputError(f"{file.location} is not a readable image. Replace or delete it.") from e
+    return np.asarray(face.resize((SIDE, SIDE), Image.Resampling.BILINEAR))

@@ -1,0 +1,81 @@
+"""Images as they are stored, bytes shaped (N, H, W, C), and as the models see them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Pixels = NDArray[np.uint8]
+SPLITS = ("train", "validation", "test")
+CHUNK = 1024  # images held in memory at once while a whole split is read
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """The three splits of a data set, in memory or memory-mapped.
+
+    `fingerprint` depends on the pixels and the split alone, so the same images match wherever
+    and however they were stored. `complete` is false for part of a published data set.
+    Unless it is `shareable`, pictures of its images never leave the run directory.
+    """
+
+    name: str
+    splits: dict[str, Pixels]
+    fingerprint: str
+    preprocessing: str
+    complete: bool
+    shareable: bool
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        _, height, width, channels = self.splits["train"].shape
+        return channels, height, width
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "counts": {split: len(pixels) for split, pixels in self.splits.items()},
+            "complete": self.complete,
+            "preprocessing": self.preprocessing,
+            "fingerprint": self.fingerprint,
+        }
+
+
+def fingerprint(*arrays: Pixels) -> str:
+    sha = hashlib.sha256()
+    for pixels in arrays:
+        sha.update(str(pixels.shape).encode())
+        for start in range(0, len(pixels), CHUNK):
+            sha.update(pixels[start : start + CHUNK].tobytes())
+    return sha.hexdigest()[:16]
+
+
+def fixed_subset(pixels: Pixels, count: int | None) -> Pixels:
+    """At most `count` images, the same for every run.
+
+    They are drawn at random because data sets are not stored in random order: the first half of
+    MNIST's test split has other writers than the second.
+    """
+    if count is None or count >= len(pixels):
+        return pixels
+    # Unlike `default_rng`, `RandomState` promises the same stream in every NumPy release.
+    return pixels[np.sort(np.random.RandomState(0).permutation(len(pixels))[:count])]
+
+
+def to_unit_range(pixels: Pixels | Tensor, device: torch.device | None = None) -> Tensor:
+    """Bytes (N, H, W, C) to floats (N, C, H, W) in [0, 1], channels-last in memory."""
+    stored = pixels if isinstance(pixels, Tensor) else torch.tensor(pixels, device=device)
+    return stored.permute(0, 3, 1, 2).float().div_(255)
+
+
+def to_pixels(images: Tensor) -> Pixels:
+    """Floats (N, C, H, W) to the nearest bytes (N, H, W, C), saturating outside [0, 1].
+
+    >>> to_pixels(torch.tensor([-0.1, 0.5, 1.02]).view(1, 1, 1, 3)).ravel().tolist()
+    [0, 128, 255]
+    """
+    return images.clamp(0, 1).mul(255).round().byte().permute(0, 2, 3, 1).cpu().numpy()

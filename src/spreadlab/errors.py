@@ -1,0 +1,27 @@
+"""Failures that a user can mend. The command line prints them without a traceback."""
+
+import math
+from collections.abc import Collection
+
+
+class SpreadlabError(Exception):
+    """A failure whose message names the cause and the remedy."""
+
+
+class InputError(SpreadlabError, ValueError):
+    """A setting or a file cannot be used."""
+
+
+def require_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{name} is {value!r}. Set it to a finite number above 0.")
+
+
+def require_count(name: str, value: object, at_least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < at_least:
+        raise InputError(f"{name} is {value!r}. Set it to a whole number of at least {at_least}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in list(choices):
+        raise InputError(f"{name} is {value!r}. Set it to one of: {', '.join(choices)}.")

@@ -1,0 +1,1 @@
+"""Measures of how close generated images are to real ones."""

@@ -1,0 +1,91 @@
+"""The Fréchet Inception distance, under one recorded protocol."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spreadlab.data.images import ImageSet, Pixels, fingerprint, fixed_subset
+from spreadlab.errors import InputError, require_count
+from spreadlab.files import atomic_write, digest, lock_for
+from spreadlab.metrics.frechet import frechet_distance
+from spreadlab.metrics.inception import InceptionFeatures
+
+# Part of each cache's name: a change to how features are computed must change this text.
+PIPELINE = "8-bit images, bilinear resize to 299x299, pytorch-fid pool3 features in float32"
+
+Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+
+class FID:
+    """Scores `samples` generated images against up to `references` images of one split.
+
+    Real and generated images take the same path, as bytes. The features of the real ones are
+    cached under a name made from their pixels, the weights and the pipeline.
+    """
+
+    def __init__(
+        self,
+        inception: InceptionFeatures,
+        data: ImageSet,
+        split: str,
+        samples: int,
+        references: int | None,
+        cache_dir: str | Path,
+    ):
+        require_count("fid.samples", samples, at_least=2)
+        if references is not None:
+            require_count("fid.references", references, at_least=2)
+        if len(data.splits[split]) < 2:
+            raise InputError(
+                f"FID needs at least 2 images in the {split} split, but there are "
+                f"{len(data.splits[split])}. Add some, change fid.split or set fid.enabled=false."
+            )
+        self.inception = inception
+        self.split = split
+        self.samples = samples
+        self.cache_dir = Path(cache_dir).expanduser()
+        self.cache_dir.mkdir(parents=True, exist_ok=True)
+        self.reference_images = fixed_subset(data.splits[split], references)
+        self.floor_images = fixed_subset(data.splits["train"], samples)
+
+    def score(self, generated: Pixels) -> float:
+        features = self.inception(generated, label="FID: samples")
+        return frechet_distance(*moments(features), *self._reference)
+
+    def floor(self) -> float:
+        """What a perfect model would score at these counts: the FID of training images."""
+        return frechet_distance(*self._cached(self.floor_images, "FID: floor"), *self._reference)
+
+    def protocol(self) -> dict[str, Any]:
+        return {
+            "split": self.split,
+            "samples": self.samples,
+            "references": len(self.reference_images),
+            "floor_samples": len(self.floor_images),
+            "pipeline": PIPELINE,
+            "weights_sha256": self.inception.sha256,
+            "official_weights": self.inception.is_official,
+        }
+
+    @cached_property
+    def _reference(self) -> Moments:
+        return self._cached(self.reference_images, "FID: reference")
+
+    def _cached(self, pixels: Pixels, label: str) -> Moments:
+        name = digest([fingerprint(pixels), self.inception.sha256, PIPELINE])
+        path = self.cache_dir / f"inception-{name}.npy"
+        with lock_for(path):
+            try:
+                features = np.load(path)
+            except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short in a copy
+                features = self.inception(pixels, label=label)
+                with atomic_write(path) as file:
+                    np.save(file, features)
+        return moments(features)
+
+
+def moments(features: NDArray[np.float32]) -> Moments:
+    return features.mean(axis=0, dtype=np.float64), np.cov(features, rowvar=False, dtype=np.float64)

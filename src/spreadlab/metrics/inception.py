@@ -1,0 +1,100 @@
+"""pytorch-fid's Inception network, rearranged for speed without changing its features."""
+
+import hashlib
+import pickle
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pytorch_fid import inception
+from torch import Tensor, nn
+from torchvision.models.inception import BasicConv2d
+from tqdm import tqdm
+
+from spreadlab.data.images import Pixels, to_unit_range
+from spreadlab.errors import InputError
+from spreadlab.files import lock_for
+
+OFFICIAL_FILE = inception.FID_WEIGHTS_URL.rpartition("/")[2]
+OFFICIAL_SHA256_PREFIX = Path(OFFICIAL_FILE).stem.rpartition("-")[2]
+REMEDY = (
+    f"Get {inception.FID_WEIGHTS_URL} and set fid.weights or $SPREADLAB_FID_WEIGHTS to it, "
+    "or train without FID: fid.enabled=false."
+)
+# On a CPU, small batches keep the activations in cache.
+CPU_BATCH_SIZE, GPU_BATCH_SIZE = 4, 200
+
+
+class InceptionFeatures:
+    """Maps images to the 2,048 pooled features on which FID is defined.
+
+    Without `weights`, the official file is downloaded into PyTorch's hub folder.
+    """
+
+    def __init__(self, weights: str | Path | None = None, device: str | torch.device = "cpu"):
+        self.path = Path(weights).expanduser() if weights else _official_weights()
+        self.device = torch.device(device)
+        self.network = stock_network(self.path)
+        _fold_batch_norms(self.network)
+        self.network.to(self.device, memory_format=torch.channels_last)
+        with self.path.open("rb") as file:
+            self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def is_official(self) -> bool:
+        return self.sha256.startswith(OFFICIAL_SHA256_PREFIX)
+
+    def __call__(
+        self, pixels: Pixels, batch_size: int | None = None, label: str = "Inception"
+    ) -> NDArray[np.float32]:
+        """Bytes (N, H, W, 1 or 3) to features (N, 2048)."""
+        batch_size = batch_size or (CPU_BATCH_SIZE if self.device.type == "cpu" else GPU_BATCH_SIZE)
+        features = np.empty((len(pixels), 2048), np.float32)
+        with tqdm(total=len(pixels), desc=label, unit="image", disable=None) as progress:
+            for start in range(0, len(pixels), batch_size):
+                images = to_unit_range(pixels[start : start + batch_size], self.device)
+                features[start : start + batch_size] = self._features(images).cpu().numpy()
+                progress.update(len(images))
+        return features
+
+    @torch.inference_mode()
+    def _features(self, images: Tensor) -> Tensor:
+        colour = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        # TF32, cuDNN's default, keeps only ten bits of each factor.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self.network(colour)[0].flatten(1)
+
+
+def stock_network(weights: Path) -> nn.Module:
+    """pytorch-fid's network exactly as it builds it, with the weights from a file."""
+    if not weights.is_file():
+        raise InputError(f"The FID weights {weights} do not exist. {REMEDY}")
+    try:
+        state = torch.load(weights, map_location="cpu", weights_only=True)
+        # pytorch-fid has no argument for the weights: it always calls its downloader.
+        with patch.object(inception, "load_state_dict_from_url", return_value=state):
+            return inception.InceptionV3().eval()
+    except (RuntimeError, TypeError, LookupError, EOFError, OSError, pickle.PickleError) as error:
+        raise InputError(f"{weights} is not pytorch-fid's Inception weights. {REMEDY}") from error
+
+
+def _official_weights() -> Path:
+    path = Path(torch.hub.get_dir()) / "checkpoints" / OFFICIAL_FILE
+    try:
+        if not path.exists():
+            with lock_for(path):
+                torch.hub.download_url_to_file(
+                    inception.FID_WEIGHTS_URL, str(path), OFFICIAL_SHA256_PREFIX
+                )
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"The download of the FID weights failed. {REMEDY}") from error
+    return path
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    for block in list(network.modules()):
+        if isinstance(block, BasicConv2d):
+            block.conv = nn.utils.fuse_conv_bn_eval(block.conv, block.bn)
+            block.bn = nn.Identity()
