@@ -1,0 +1,72 @@
+"""Gaussian noise with a learned covariance (section 4.1 and appendix J)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from spreadlab.errors import InputError, require_count, require_positive
+from spreadlab.spread.noise import GaussianNoise
+
+INITIAL_STD = 0.01
+
+
+class LowRankGaussianNoise(GaussianNoise):
+    """K = N(0, σ²I + LLᵀ) on points of the given `shape`, with a learned L of shape (D, rank).
+
+    L is free, as in the paper, unless `norm` fixes its Frobenius norm. No D × D matrix is formed:
+    with M = σ²I + LᵀL, Woodbury's identity gives rᵀΣ⁻¹r = (‖r‖² − rᵀLM⁻¹Lᵀr) / σ².
+
+    >>> noise = LowRankGaussianNoise(sigma=0.3, shape=(1, 28, 28), rank=20, norm=2.0)
+    >>> round(noise.factor.norm().item(), 4)
+    2.0
+    """
+
+    def __init__(self, sigma: float, shape: Sequence[int], rank: int, norm: float | None = None):
+        super().__init__(sigma)
+        require_count("spread.rank", rank)
+        if rank > math.prod(shape):
+            raise InputError(f"spread.rank is {rank}. Set it to at most {math.prod(shape)}.")
+        if norm is not None:
+            require_positive("spread.norm", norm)
+        self.shape = tuple(shape)
+        self.norm = norm
+        self.weight = nn.Parameter(INITIAL_STD * torch.randn(math.prod(shape), rank))
+
+    @property
+    def factor(self) -> Tensor:
+        """L."""
+        return self.weight if self.norm is None else self.weight * (self.norm / self.weight.norm())
+
+    def sample_like(self, points: Tensor) -> Tensor:
+        coefficients = points.new_empty(len(points), self.weight.shape[1]).normal_()
+        return super().sample_like(points) + (coefficients @ self.factor.T).view(points.shape)
+
+    def energy(self, residuals: Tensor) -> Tensor:
+        projections = residuals.reshape(len(residuals), -1) @ self.factor
+        explained = torch.linalg.solve_triangular(self._capacitance(), projections.T, upper=False)
+        return super().energy(residuals) - super().energy(explained.T)
+
+    def log_normaliser(self, dimensions: int) -> Tensor | float:
+        inflation = (self._capacitance().diagonal() / self.sigma).log().sum()
+        return super().log_normaliser(dimensions) + inflation
+
+    def statistics(self) -> dict[str, Tensor]:
+        return {"covariance_norm": self.factor.norm()}
+
+    def patterns(self) -> dict[str, Tensor]:
+        eigenvectors = torch.linalg.svd(self.factor, full_matrices=False).U.T.unflatten(
+            1, self.shape
+        )
+        return {
+            "Leading eigenvectors of the covariance": eigenvectors,
+            "Their mean absolute value": eigenvectors.abs().mean(dim=0, keepdim=True),
+        }
+
+    def _capacitance(self) -> Tensor:
+        """The Cholesky factor of M."""
+        factor = self.factor
+        identity = torch.eye(factor.shape[1], dtype=factor.dtype, device=factor.device)
+        # Unchecked: it does not wait for a GPU, and a NaN goes on to the loss, which reports it.
+        return torch.linalg.cholesky_ex(self.sigma**2 * identity + factor.T @ factor).L

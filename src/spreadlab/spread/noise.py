@@ -1,0 +1,106 @@
+"""Stationary noise with independent coordinates (section 3)."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from spreadlab.errors import require_positive
+
+
+class Noise(nn.Module, ABC):
+    """A density K(r) = exp(−energy(r)) / Z. Tensors are batches: (N, ...) with D numbers a point.
+
+    The energy is kept apart from Z because training needs it alone: Z does not depend on the
+    model, and it cancels from the objective that learns the noise.
+    """
+
+    @abstractmethod
+    def sample_like(self, points: Tensor) -> Tensor:
+        """One draw of the noise for each point, differentiable in the noise's parameters."""
+
+    @abstractmethod
+    def energy(self, residuals: Tensor) -> Tensor:
+        """−log K(r) − log Z: (N, ...) to (N,)."""
+
+    @abstractmethod
+    def log_normaliser(self, dimensions: int) -> Tensor | float:
+        """log Z."""
+
+    def forward(self, points: Tensor) -> Tensor:
+        """The points with noise added."""
+        return points + self.sample_like(points)
+
+    def log_prob(self, residuals: Tensor) -> Tensor:
+        """log K(r): (N, ...) to (N,)."""
+        return -self.energy(residuals) - self.log_normaliser(math.prod(residuals.shape[1:]))
+
+    def statistics(self) -> dict[str, Tensor]:
+        """Scalars that show what the noise has learned."""
+        return {}
+
+    def patterns(self) -> dict[str, Tensor]:
+        """Titled batches of points that show what the noise has learned."""
+        return {}
+
+
+class GaussianNoise(Noise):
+    """K = N(0, σ²I), eq. 14.
+
+    >>> GaussianNoise(sigma=0.5).energy(torch.tensor([[3.0, 4.0]]))
+    tensor([50.])
+    """
+
+    def __init__(self, sigma: float):
+        super().__init__()
+        require_positive("spread.sigma", sigma)
+        self.sigma = float(sigma)
+
+    def sample_like(self, points: Tensor) -> Tensor:
+        draws = points.new_empty(points.numel()).normal_(std=self.sigma)
+        return _laid_out_like(points, draws)
+
+    def energy(self, residuals: Tensor) -> Tensor:
+        return _sum_per_point(residuals.square()) / (2 * self.sigma**2)
+
+    def log_normaliser(self, dimensions: int) -> Tensor | float:
+        return dimensions * math.log(self.sigma * math.sqrt(2 * math.pi))
+
+
+class LaplaceNoise(Noise):
+    """K(r) = Π exp(−|rᵢ| / b) / 2b, eq. 15. As in appendix H, `sigma` is the scale b.
+
+    The standard deviation is √2 b.
+
+    >>> LaplaceNoise(sigma=0.5).energy(torch.tensor([[3.0, -4.0]]))
+    tensor([14.])
+    """
+
+    def __init__(self, sigma: float):
+        super().__init__()
+        require_positive("spread.sigma", sigma)
+        self.sigma = float(sigma)
+
+    def sample_like(self, points: Tensor) -> Tensor:
+        zero = points.new_zeros(())
+        laplace = torch.distributions.Laplace(zero, zero + self.sigma, validate_args=False)
+        return _laid_out_like(points, laplace.sample((points.numel(),)))
+
+    def energy(self, residuals: Tensor) -> Tensor:
+        return _sum_per_point(residuals.abs()) / self.sigma
+
+    def log_normaliser(self, dimensions: int) -> Tensor | float:
+        return dimensions * math.log(2 * self.sigma)
+
+
+def _laid_out_like(points: Tensor, draws: Tensor) -> Tensor:
+    """Flat, independent draws in the shape and memory order of `points`.
+
+    On the CPU, drawing straight into a channels-last tensor is several times slower.
+    """
+    return draws.as_strided(points.shape, torch.empty_like(points).stride())
+
+
+def _sum_per_point(values: Tensor) -> Tensor:
+    return values.sum(dim=tuple(range(1, values.ndim))) if values.ndim > 1 else values
