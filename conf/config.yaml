@@ -1,0 +1,34 @@
+# Later entries override earlier ones, and the command line overrides them all.
+defaults:
+  - _self_
+  - data: null
+  - model: null
+  - spread: null
+  - map: null
+  - objective: null
+  - trainer: default
+  - logger: wandb
+  - recipe: null
+  - experiment: null
+  - scale: paper
+  - optional scale/recipe: ${recipe}_${scale}
+  - override hydra/job_logging: stdout
+
+seed: 0
+run_dir: null # runs/<experiment>-<scale>-seed<seed>, and a digest of any other changed settings
+stages_dir: null # shared first stages: stages/, beside the run directory
+cache_dir: ${oc.env:SPREADLAB_CACHE,${user_cache:}}
+
+checkpoint:
+  every_seconds: 300
+  every_epochs: 10
+
+hydra:
+  # spreadlab names and writes the run directory itself.
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: runs/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+  help:
+    app_name: spreadlab

@@ -1,0 +1,1 @@
+_target_: spreadlab.runs.tracking.Tracker

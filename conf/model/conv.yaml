@@ -1,0 +1,6 @@
+# Appendix I.
+_target_: spreadlab.delta_vae.ConvAutoencoder
+image_shape: ${image_shape}
+latent_dim: 100
+width: 128 # channels nearest the image; they double three times
+encoder_variance: diagonal # or scalar: one learned number

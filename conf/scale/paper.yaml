@@ -1,0 +1,2 @@
+# @package _global_
+# The papers' settings, which are those in recipe/.

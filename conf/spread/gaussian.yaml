@@ -1,0 +1,2 @@
+_target_: spreadlab.spread.GaussianNoise
+sigma: 0.3 # the standard deviation

@@ -1,0 +1,79 @@
+"""The command line behind `python run.py` and `spreadlab`."""
+
+import logging
+import os
+import re
+import sys
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from spreadlab.errors import SpreadlabError
+from spreadlab.runs.config import (
+    CONFIG_MODULE,
+    CONFIG_NAME,
+    as_dict,
+    compose,
+    flatten,
+    with_choices,
+)
+from spreadlab.runs.record import RECORD
+from spreadlab.runs.validation import unknown_key
+
+log = logging.getLogger(__name__)
+
+
+@hydra.main(f"pkg://{CONFIG_MODULE}", CONFIG_NAME, version_base="1.3")
+def _run(cfg: DictConfig) -> None:
+    cfg = with_choices(cfg, HydraConfig.get().runtime.choices)
+    # These take seconds, for which --help and a mistyped name need not wait.
+    import torch
+
+    from spreadlab.runs.train import train
+
+    # Adam's moments for a dead ReLU decay into denormals, which are slow on many CPUs. The switch
+    # is for the whole process, so it is made here and not in the library.
+    torch.set_flush_denormal(True)
+    run = train(cfg)
+    for name, value in run.record["metrics"].items():
+        log.info("%-20s %.6g", name, value)
+    log.info("Record: %s", run.folder / RECORD)
+    for picture in reversed(run.record["pictures"]):
+        log.info("Picture: %s", run.folder / picture)
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are worded here
+    try:
+        _run()
+    except (SpreadlabError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except InstantiationException:  # a fault in the code that it called: show where
+        raise
+    except (HydraException, OmegaConfBaseException) as error:
+        sys.exit(f"Error: {_explain(error)}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. Give the same command again to resume.")
+
+
+def _explain(error: Exception) -> str:
+    message = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"There is no {group} called {name}. Choose one of: {', '.join(error.options)}."
+    # Hydra's advice here is to add the key with a plus sign, after which nothing would read it.
+    if key := re.match(r"Could not override '(.+?)'", message):
+        return str(unknown_key(key[1], _known_keys()))
+    return message.partition("\n")[0]
+
+
+def _known_keys() -> list[str]:
+    """The settings of the experiment that the command names, if it names one."""
+    chosen = [word for word in sys.argv if re.fullmatch(r"experiment=\w+", word)]
+    try:
+        return list(flatten(as_dict(compose(chosen))))
+    except (SpreadlabError, HydraException):
+        return []

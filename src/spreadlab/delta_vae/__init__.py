@@ -1,0 +1,21 @@
+"""The δ-VAE: a deterministic decoder, trained through a spread (section 5.2.2, appendix G)."""
+
+from spreadlab.delta_vae.model import DeltaVAE, Objective, Terms
+from spreadlab.delta_vae.networks import Autoencoder, ConvAutoencoder, MLPAutoencoder
+from spreadlab.delta_vae.objectives import ElboObjective, PaperObjective, PlainVAEObjective
+from spreadlab.delta_vae.schedule import AlternateEpochs, AlternateSteps, Schedule
+
+__all__ = [
+    "AlternateEpochs",
+    "AlternateSteps",
+    "Autoencoder",
+    "ConvAutoencoder",
+    "DeltaVAE",
+    "ElboObjective",
+    "MLPAutoencoder",
+    "Objective",
+    "PaperObjective",
+    "PlainVAEObjective",
+    "Schedule",
+    "Terms",
+]

@@ -1,0 +1,102 @@
+"""The Lightning shell that trains a δ-VAE."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from spreadlab.data import ImageSet
+from spreadlab.data.batches import BatchStream
+from spreadlab.data.images import fixed_subset
+from spreadlab.delta_vae.evaluation import held_out_metrics, spread_statistics
+from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.delta_vae.pictures import save_samples
+from spreadlab.delta_vae.schedule import Alternation, EpochPlan, Phase, Schedule
+from spreadlab.runs.hardware import Hardware
+from spreadlab.runs.module import ResumableModule
+
+
+class DeltaVAEModule(ResumableModule):
+    """Trains the networks and, given an `alternation`, whatever the spread can learn.
+
+    The first `inherited_epochs` are a first stage's: `start_from` must supply them.
+    """
+
+    def __init__(
+        self,
+        vae: DeltaVAE,
+        data: ImageSet,
+        schedule: Schedule,
+        alternation: Alternation | None,
+        hardware: Hardware,
+        seed: int,
+        inherited_epochs: int = 0,
+    ):
+        batches = BatchStream(data.splits["train"], schedule.batch_size, seed, hardware.device)
+        alternation = alternation if vae.spread_parameters() else None
+        fixed: list[EpochPlan] = [(Phase.MODEL,)]
+        own = alternation.plan(schedule.epochs) if alternation else schedule.epochs * fixed
+        plan = inherited_epochs * fixed + own
+        super().__init__(hardware, len(plan), schedule.steps_per_epoch or batches.steps_per_pass)
+        self.vae = vae
+        self.batches = batches
+        self.plan = plan
+        self.schedule = schedule
+        self.alternation = alternation
+        self.validation = fixed_subset(data.splits["validation"], schedule.validation_images)
+        self._measure = hardware.compiled(self._measure_eagerly)
+        self._phase: Phase | None = None
+
+    @property
+    def model(self) -> torch.nn.Module:
+        return self.vae.model
+
+    def build_optimisers(self) -> dict[str, torch.optim.Optimizer]:
+        rate = self.schedule.learning_rate
+        optimisers: dict[str, torch.optim.Optimizer] = {
+            Phase.MODEL.value: torch.optim.Adam(self.model.parameters(), rate, fused=True)
+        }
+        if self.alternation:
+            optimisers[Phase.SPREAD.value] = torch.optim.Adam(
+                self.vae.spread_parameters(), self.alternation.learning_rate, maximize=True
+            )
+        return optimisers
+
+    def advance(self) -> Tensor:
+        images = self.batches[self.step]
+        self.optimisers[Phase.MODEL].param_groups[0]["lr"] = self.schedule.rate_at(self.step)
+        for phase in self.plan[self.epoch]:
+            self._enter(phase)
+            with self.vae.model.computing_in(self.hardware.dtype):
+                loss, measurements = self._measure(images)
+            self.manual_backward(loss)
+            self.optimisers[phase].step()
+            self.optimisers[phase].zero_grad()
+        return measurements
+
+    def describe_epoch(self, means: list[float]) -> dict[str, float | str]:
+        distortion, kl = means
+        held_out = held_out_metrics(self.vae, self.validation)
+        return {
+            "phase": "+".join(self.plan[self.epoch - 1]),
+            "learning_rate": self.schedule.rate_at(self.step - 1),
+            "train_loss": distortion + kl,
+            "train_distortion": distortion,
+            "train_kl": kl,
+            **{f"validation_{name}": value for name, value in held_out.items()},
+            **spread_statistics(self.vae),
+        }
+
+    def preview(self, folder: Path) -> list[Path]:
+        return [save_samples(self.vae.model, folder)]
+
+    def _measure_eagerly(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        means = torch.stack(self.vae(images)).mean(dim=1)
+        return means.sum(), means.detach()
+
+    def _enter(self, phase: Phase) -> None:
+        """Freeze the other side. That includes batch norm's statistics, hence the mode."""
+        if phase is not self._phase:
+            self._phase = phase
+            self.vae.requires_grad_(phase is Phase.SPREAD)
+            self.model.requires_grad_(phase is Phase.MODEL).train(phase is Phase.MODEL)

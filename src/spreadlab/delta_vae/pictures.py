@@ -1,0 +1,68 @@
+"""The pictures of a run. Only the reconstructions show real images."""
+
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+from torchvision.utils import make_grid, save_image
+
+from spreadlab.data.images import Pixels, to_pixels, to_unit_range
+from spreadlab.delta_vae.evaluation import measuring
+from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.files import atomic_write
+
+COLUMNS = 8
+PANEL_COLUMNS = 10
+MAX_PANEL_IMAGES = 20
+GRID_SEED = 0  # not the run's seed: every grid shows the same latent codes
+
+
+def save_samples(model: Autoencoder, folder: Path) -> Path:
+    return _save_grid(model.sample(COLUMNS**2, GRID_SEED), folder / "samples.png")
+
+
+def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
+    """Rows of real images, each above the row of its reconstructions."""
+    count = min(len(pixels), COLUMNS**2 // 2)
+    columns = min(count, COLUMNS)
+    with measuring(vae) as device:
+        images = to_unit_range(pixels[: count - count % columns], device)
+        rows = zip(images.split(columns), vae.reconstruct(images).split(columns), strict=True)
+        interleaved = torch.cat([row for pair in rows for row in pair])
+    return _save_grid(interleaved, folder / "reconstructions.png", columns)
+
+
+def save_spread(vae: DeltaVAE, folder: Path) -> Path:
+    """Generated images before and after the spread, and the patterns that it has learned."""
+    with measuring(vae) as device:
+        images = vae.model.sample(PANEL_COLUMNS, GRID_SEED).to(device)
+        panels = {
+            "Samples x = g(z)": images,
+            "Spread, y = f(x) + noise": vae.noise(vae.map(images)),
+        }
+        for title, pattern in (vae.map.patterns(images) | vae.noise.patterns()).items():
+            pattern = pattern[:MAX_PANEL_IMAGES]
+            low, high = pattern.min().item(), pattern.max().item()
+            panels[f"{title} (from {low:.2g} to {high:.2g})"] = (pattern - low) / (high - low)
+
+    grids = {title: make_grid(batch, PANEL_COLUMNS) for title, batch in panels.items()}
+    heights = [-(-len(batch) // PANEL_COLUMNS) for batch in panels.values()]
+    figure = Figure(figsize=(7, 0.7 * sum(heights) + 0.3 * len(grids)), layout="constrained")
+    axes = figure.subplots(len(grids), height_ratios=heights)
+    for axis, (title, grid) in zip(axes, grids.items(), strict=True):
+        axis.imshow(to_pixels(grid[None])[0], interpolation="nearest")
+        axis.set_title(title, loc="left", fontsize=9)
+        axis.set_anchor("W")
+        axis.set_axis_off()
+    path = folder / "spread.png"
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=100)
+    return path
+
+
+def _save_grid(images: Tensor, path: Path, columns: int = COLUMNS) -> Path:
+    with atomic_write(path) as file:
+        save_image(images, file, format="png", nrow=columns)
+    return path

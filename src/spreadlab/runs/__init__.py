@@ -1,0 +1,1 @@
+"""What every experiment shares: configuration, the run directory, training and its record."""

@@ -1,0 +1,95 @@
+"""What happens around training's steps: saving, stopping on a signal, and reporting."""
+
+import logging
+import signal
+import time
+from pathlib import Path
+
+from pytorch_lightning import Callback
+from tqdm import tqdm
+
+from spreadlab.errors import SpreadlabError
+from spreadlab.runs.checkpoints import save_checkpoint
+from spreadlab.runs.history import write_history
+from spreadlab.runs.module import ResumableModule
+from spreadlab.runs.tracking import Tracker
+
+log = logging.getLogger(__name__)
+
+REPORTS_PER_STAGE = 10
+
+
+class Interrupted(SpreadlabError):
+    pass
+
+
+class Saver(Callback):
+    """Writes checkpoints at the start, by time, by epoch, on a signal and at the end."""
+
+    def __init__(
+        self, module: ResumableModule, folder: Path, every_seconds: float, every_epochs: int
+    ):
+        self.module = module
+        self.folder = folder
+        self.every_seconds = every_seconds
+        self.every_steps = every_epochs * module.steps_per_epoch
+        self.received: signal.Signals | None = None
+
+    def on_signal(self, number: int, _frame: object) -> None:
+        """Only takes note, because a step that is cut short cannot be resumed."""
+        self.received = signal.Signals(number)
+
+    def on_train_start(self, *_: object) -> None:
+        self._saved_at = time.monotonic()
+        self._save()
+
+    def on_train_batch_end(self, *_: object) -> None:
+        step = self.module.step
+        if step == self.module.total_steps:
+            self._save(keep=1)
+        elif (
+            self.received
+            or step % self.every_steps == 0
+            or time.monotonic() - self._saved_at >= self.every_seconds
+        ):
+            self._save()
+        if self.received:
+            raise Interrupted(
+                f"Stopped by {self.received.name} and saved at step {step}. "
+                "Give the same command again to resume."
+            )
+
+    def _save(self, keep: int = 2) -> None:
+        now = time.monotonic()
+        self.module.seconds += now - self._saved_at
+        self._saved_at = now
+        save_checkpoint(self.folder, self.module.snapshot(), keep)
+
+
+class Reporter(Callback):
+    """Writes the history, feeds the tracker, and shows progress: a bar, or lines in a log."""
+
+    def __init__(self, module: ResumableModule, folder: Path, tracker: Tracker, label: str):
+        self.module = module
+        self.folder = folder
+        self.tracker = tracker
+        self.label = label
+        self.report_every = max(1, (module.epochs - module.epoch) // REPORTS_PER_STAGE)
+        self.bar = tqdm(
+            desc=label, initial=module.step, total=module.total_steps, unit="step", disable=None
+        )
+
+    def on_train_batch_end(self, *_: object) -> None:
+        self.bar.update(self.module.step - self.bar.n)
+
+    def on_train_epoch_end(self, *_: object) -> None:
+        module = self.module
+        write_history(self.folder, module.history)
+        self.tracker.log_history(module.history)
+        losses = {k: f"{v:.1f}" for k, v in module.history[-1].items() if k.endswith("loss")}
+        self.bar.set_postfix(losses, refresh=False)
+        if (module.epochs - module.epoch) % self.report_every == 0:
+            self.tracker.log_pictures(module.preview(self.folder), module.epoch)
+            if self.bar.disable:
+                summary = ", ".join(f"{name} {value}" for name, value in losses.items())
+                log.info("%s: epoch %d/%d, %s", self.label, module.epoch, module.epochs, summary)

@@ -1,0 +1,84 @@
+"""Choosing the device, the precision and the compiler by what this machine has."""
+
+import logging
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from spreadlab.errors import InputError, require_choice
+
+log = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    compile: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        """`function` compiled, if that was chosen and this machine can; otherwise as it is."""
+        if self.compile and _compiler_works(self.device):
+            return torch.compile(function, dynamic=False)
+        return function
+
+    def describe(self) -> dict[str, Any]:
+        on_gpu = self.device.type == "cuda"
+        return {
+            "gpu": torch.cuda.get_device_name(self.device) if on_gpu else None,
+            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "threads": torch.get_num_threads(),
+            "compiled": self.compile and _compiler_works(self.device),
+        }
+
+
+def choose_hardware(
+    accelerator: str = "auto", precision: str = "auto", compile: bool | str = "auto"
+) -> Hardware:
+    require_choice("trainer.accelerator", accelerator, ("auto", "cpu", "cuda", "gpu"))
+    require_choice("trainer.precision", precision, ("auto", "float32", "bfloat16"))
+    require_choice("trainer.compile", str(compile).lower(), ("auto", "true", "false"))
+    if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
+        raise InputError("PyTorch finds no CUDA device. Set trainer.accelerator=cpu.")
+    on_gpu = accelerator != "cpu" and torch.cuda.is_available()
+    device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
+
+    if precision == "auto":
+        precision = "bfloat16" if has_native_bfloat16(device) else "float32"
+    elif precision == "bfloat16" and not has_native_bfloat16(device):
+        raise InputError(
+            f"This {device.type} device would emulate bfloat16, many times slower than float32. "
+            "Set trainer.precision=auto."
+        )
+    return Hardware(
+        device, precision, on_gpu if compile == "auto" else str(compile).lower() == "true"
+    )
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Not oneDNN's own test, which also passes on AVX-512 processors that only emulate it.
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def _compiler_works(device: torch.device) -> bool:
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
+    except Exception as error:  # a missing compiler, header or Triton each raise their own kind
+        cause = str(error).strip().partition("\n")[0]
+        log.warning("torch.compile does not work here, so training goes on without it: %s", cause)
+        return False
+    return True

@@ -1,0 +1,62 @@
+"""`result.json`: written last, so that it marks a run complete."""
+
+import platform
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from spreadlab.errors import InputError
+from spreadlab.files import read_mapping
+
+RECORD = "result.json"
+FORMAT = 1
+PACKAGES = (
+    "spreadlab",
+    "torch",
+    "torchvision",
+    "pytorch-lightning",
+    "pytorch-fid",
+    "hydra-core",
+    "numpy",
+    "scipy",
+    "pillow",
+)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD
+    if not path.is_file():
+        raise InputError(
+            f"{folder} is not a finished run: it has no {RECORD}. "
+            "If the run was interrupted, give its command again."
+        )
+    record = read_mapping(path)
+    require_known_format(path, record)
+    return record
+
+
+def require_known_format(path: Path, content: dict[str, Any]) -> None:
+    if content.get("format") != FORMAT:
+        raise InputError(
+            f"{path} has format {content.get('format')}, and this release reads format {FORMAT}. "
+            "Upgrade spreadlab."
+        )
+
+
+def code_provenance() -> dict[str, Any]:
+    """The commit is None for an installed copy, even one that lies inside another repository."""
+    in_checkout = bool(_git("ls-files", "--", __file__))
+    return {
+        "commit": _git("rev-parse", "HEAD") if in_checkout else None,
+        "uncommitted_changes": in_checkout and bool(_git("status", "--short", ":/src", ":/conf")),
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+    }
+
+
+def _git(*arguments: str) -> str | None:
+    command = ["git", "-C", str(Path(__file__).parent), *arguments]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
