@@ -1,0 +1,96 @@
+"""A CelebA training step on the tuned path, against the same networks in plain float32.
+
+Plain means eager, channels-first and unfused Adam. A GPU runs the paper's networks and a CPU the
+small ones. Arguments are overrides, as for run.py: trainer.compile=true, scale=paper.
+"""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from timing import best_seconds, report
+
+from spreadlab.data import ImageSet
+from spreadlab.data.images import to_unit_range
+from spreadlab.delta_vae import DeltaVAE
+from spreadlab.delta_vae.module import DeltaVAEModule
+from spreadlab.runs.config import build, compose
+from spreadlab.runs.hardware import Hardware, choose_hardware
+
+STEPS, WARM_UP_STEPS = 10, 3
+STEPS_PER_EPOCH = 162_770 // 100
+# The time of a step does not depend on what the images show.
+PIXELS = np.random.RandomState(0).randint(256, size=(1000, 64, 64, 3)).astype(np.uint8)
+
+
+def build_vae(cfg: DictConfig) -> DeltaVAE:
+    return DeltaVAE(*(build(cfg[part]) for part in ("model", "spread", "map", "objective")))
+
+
+def plain_step(cfg: DictConfig, device: torch.device) -> Callable[[], None]:
+    vae = build_vae(cfg).to(device)
+    for parameter in vae.parameters():
+        parameter.data = parameter.data.contiguous()
+    # The decoder's first layer hands over channels-last, which its convolutions would keep.
+    vae.model.decoder.get_submodule("1").register_forward_hook(lambda _, __, x: x.contiguous())
+    optimiser = torch.optim.Adam(vae.parameters(), cfg.schedule.learning_rate)
+    images = to_unit_range(PIXELS[: cfg.schedule.batch_size], device).contiguous()
+
+    def step() -> None:
+        vae(images).loss.mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+def tuned_step(cfg: DictConfig, hardware: Hardware) -> Callable[[], object]:
+    data = ImageSet("noise", {"train": PIXELS, "validation": PIXELS}, "", "", False, True)
+    schedule, alternation = build(cfg.schedule), build(cfg.alternation)
+    module = DeltaVAEModule(build_vae(cfg), data, schedule, alternation, hardware, cfg.seed)
+    module.to(hardware.device).configure_optimizers()
+    module.manual_backward = torch.Tensor.backward  # type: ignore[method-assign, assignment]
+    return module.advance
+
+
+def repeated(step: Callable[[], object]) -> Callable[[], object]:
+    for _ in range(WARM_UP_STEPS):
+        step()
+    return lambda: [step() for _ in range(STEPS)]
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    overrides = [f"scale={'paper' if on_gpu else 'small'}", *sys.argv[1:]]
+    fixed = compose(["experiment=celeba_fixed_spread", *overrides])
+    learned = compose(["experiment=celeba_learned_spread", *overrides])
+    hardware = choose_hardware(**fixed.trainer)
+    torch.backends.cudnn.benchmark = True
+    steps = {
+        "plain": plain_step(fixed, hardware.device),
+        "fixed": tuned_step(fixed, hardware),
+        "learned": tuned_step(learned, hardware),
+    }
+    totals = best_seconds({name: repeated(step) for name, step in steps.items()}, rounds=4)
+    ms = {name: 1000 * seconds / STEPS for name, seconds in totals.items()}
+    cpu_target = 1.5 if hardware.precision == "bfloat16" else None
+    report(
+        f"CelebA step at scale={fixed.scale}, {hardware.device.type}, {hardware.precision}",
+        f"{ms['fixed']:.1f} ms against {ms['plain']:.1f} ms plain; "
+        f"{ms['learned']:.1f} ms with a step of the learned spread",
+        ratio=ms["plain"] / ms["fixed"],
+        at_least=2.5 if on_gpu else cpu_target,
+    )
+    if fixed.scale == "paper":
+        hours = {name: value * STEPS_PER_EPOCH / 3.6e6 for name, value in ms.items()}
+        print(
+            f"    500 epochs would take {500 * hours['fixed']:.1f} h with a fixed spread and "
+            f"{300 * hours['fixed'] + 200 * hours['learned']:.1f} h with a learned one "
+            "(target: 3 h on one H100)"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""What the benchmarks share. Each measures both sides of its ratio in one run."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def best_seconds(candidates: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """The least time of each candidate. They take turns, so that drift affects them alike."""
+    times = [{name: seconds_for(work) for name, work in candidates.items()} for _ in range(rounds)]
+    return {name: min(one_round[name] for one_round in times) for name in candidates}
+
+
+def report(
+    work: str,
+    detail: str,
+    ratio: float,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> None:
+    verdict = "no target on this hardware"
+    if at_least:
+        verdict = f"target at least {at_least}x: {'met' if ratio >= at_least else 'missed'}"
+    if at_most:
+        verdict = f"target at most {at_most}x: {'met' if ratio <= at_most else 'missed'}"
+    print(f"{work}: {ratio:.2f}x ({verdict})\n    {detail}", flush=True)
