@@ -30,5 +30,11 @@ hydra:
     dir: .
   sweep:
     dir: runs/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+  job_logging:
+    root:
+      level: WARNING
+    loggers:
+      spreadlab:
+        level: INFO
   help:
     app_name: spreadlab

@@ -7,7 +7,12 @@ import sys
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from hydra.errors import (
+    HydraException,
+    InstantiationException,
+    MissingConfigException,
+    OverrideParseException,
+)
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
@@ -49,12 +54,12 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are worded here
     try:
         _run()
-    except (SpreadlabError, OSError) as error:
-        sys.exit(f"Error: {error}")
     except InstantiationException:  # a fault in the code that it called: show where
         raise
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {_explain(error)}")
+    except (SpreadlabError, OSError) as error:
+        sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit("Interrupted. Give the same command again to resume.")
 
@@ -64,6 +69,11 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         return f"There is no {group} called {name}. Choose one of: {', '.join(error.options)}."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read the argument {error.override}. Write KEY=VALUE, and quote a value that "
+            """has special characters twice: 'data.root="my data (1)"'."""
+        )
     # Hydra's advice here is to add the key with a plus sign, after which nothing would read it.
     if key := re.match(r"Could not override '(.+?)'", message):
         return str(unknown_key(key[1], _known_keys()))

@@ -48,14 +48,16 @@ class Saver(Callback):
         if step == self.module.total_steps:
             self._save(keep=1)
         elif (
-            self.received
-            or step % self.every_steps == 0
-            or time.monotonic() - self._saved_at >= self.every_seconds
+            step % self.every_steps == 0 or time.monotonic() - self._saved_at >= self.every_seconds
         ):
             self._save()
+        self.stop_if_signalled()
+
+    def stop_if_signalled(self) -> None:
         if self.received:
+            self._save()
             raise Interrupted(
-                f"Stopped by {self.received.name} and saved at step {step}. "
+                f"Stopped by {self.received.name} and saved at step {self.module.step}. "
                 "Give the same command again to resume."
             )
 

@@ -5,12 +5,13 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from omegaconf import DictConfig
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from spreadlab.runs.callbacks import Reporter, Saver
 from spreadlab.runs.checkpoints import checkpoints_in
@@ -46,7 +47,10 @@ def fit(
             enable_model_summary=False,
         )
         try:
-            trainer.fit(module)
+            # Lightning's own answer to SIGTERM is to exit with 0, after which `make` carries on.
+            with suppress(SIGTERMException):
+                trainer.fit(module)
+            saver.stop_if_signalled()
         except NonFiniteLoss as error:
             raise NonFiniteLoss(
                 f"{error} The last good checkpoint is {checkpoints_in(folder)[-1]}. "
@@ -56,7 +60,6 @@ def fit(
 
 @contextmanager
 def _signals_to(saver: Saver) -> Iterator[None]:
-    """Left to itself, Lightning answers SIGTERM by exiting with 0, and `make` carries on."""
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, saver.on_signal) for number in numbers}
     try:

@@ -118,8 +118,8 @@ class ResumableModule(LightningModule, ABC):
         weights = self.state_dict()
         self._require_finite(*weights.values())
         random_state = {"cpu": torch.get_rng_state()}
-        if self.device.type == "cuda":
-            random_state["cuda"] = torch.cuda.get_rng_state(self.device)
+        if self.hardware.device.type == "cuda":
+            random_state["cuda"] = torch.cuda.get_rng_state(self.hardware.device)
         return {
             "step": self.step,
             "weights": weights,

@@ -57,7 +57,7 @@ class WandbTracker(Tracker):
             id=id_file.read_text(),
             resume="allow" if mode == "online" else None,
             config=settings,
-            dir=folder,
+            dir=folder.absolute(),  # W&B's service keeps the working directory of its first run
             mode=mode,
             reinit="create_new",
             settings=wandb.Settings(quiet=True, console="off"),

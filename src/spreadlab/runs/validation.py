@@ -19,7 +19,8 @@ def validate(cfg: DictConfig, defaults: DictConfig) -> None:
         if key not in expected:
             raise unknown_key(key, expected)
         kind = KINDS.get(type(expected[key]))
-        if kind and value is not None and KINDS.get(type(value)) != kind:
+        may_be_unlimited = value is None and kind == KINDS[int]
+        if kind and KINDS.get(type(value)) != kind and not may_be_unlimited:
             raise InputError(f"{key} is {value!r}. Set it to {kind}.")
     for key in expected.keys() - given.keys():
         raise InputError(f"{key} has been removed, but the experiment needs it. Give it a value.")

@@ -1,0 +1,29 @@
+# Each target creates .venv if it needs to. Inside the conda environment, or any other that has
+# the project installed, add PYTHON=python to use that instead.
+PYTHON := .venv/bin/python
+ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/.installed)
+
+.PHONY: install demo test lint bench
+
+install: $(ENVIRONMENT)
+
+demo: $(ENVIRONMENT)
+	$(PYTHON) run.py experiment=mnist_gaussian scale=demo
+
+test: $(ENVIRONMENT)
+	$(PYTHON) -m pytest
+
+lint: $(ENVIRONMENT)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+bench: $(ENVIRONMENT)
+	$(PYTHON) scripts/bench_celeba_step.py
+	$(PYTHON) scripts/bench_mnist_epoch.py
+	$(PYTHON) scripts/bench_inception.py
+
+.venv/.installed: pyproject.toml
+	test -x $(PYTHON) || python3 -m venv .venv
+	$(PYTHON) -m pip install --editable '.[dev]'
+	touch $@

@@ -1,0 +1,114 @@
+import io
+import os
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pytorch_fid import inception
+
+from spreadlab.runs.config import compose
+
+CELEBA_IDS = [*range(1, 12), 162_770, 162_771, 170_000, 182_637, 182_638, 190_000, 202_599]
+TINY = {
+    "mnist": "model.width=16 model.latent_dim=4 schedule.epochs=4 alternation.model_epochs=2",
+    "celeba": "model.width=2 model.latent_dim=4 schedule.epochs=2 first_stage.epochs=2",
+}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's data, keys or caches, or reaches the network."""
+
+    def no_network(*args, **kwargs):
+        raise OSError("tests do not download")
+
+    for name in [name for name in os.environ if name.startswith(("SPREADLAB_", "WANDB_"))]:
+        monkeypatch.delenv(name)
+    for name in ("SPREADLAB_DATA", "SPREADLAB_CACHE", "TORCH_HOME", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb_home"))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setattr("torchvision.datasets.MNIST.download", no_network)
+    monkeypatch.setattr("torchvision.datasets.CelebA.download", no_network)
+    monkeypatch.setattr("torch.hub.download_url_to_file", no_network)
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def celeba_jpegs():
+    """Smooth random pictures with CelebA's names and size: 12 to train, 3 and 3 held out."""
+
+    def jpeg(number):
+        coarse = np.random.RandomState(number).randint(256, size=(6, 5, 3)).astype(np.uint8)
+        content = io.BytesIO()
+        Image.fromarray(coarse).resize((178, 218)).save(content, "JPEG")
+        return content.getvalue()
+
+    return {f"{number:06d}.jpg": jpeg(number) for number in CELEBA_IDS}
+
+
+@pytest.fixture
+def celeba_root(tmp_path, celeba_jpegs):
+    root = tmp_path / "faces"
+    root.mkdir()
+    for name, content in celeba_jpegs.items():
+        (root / name).write_bytes(content)
+    return root
+
+
+@pytest.fixture
+def tiny_arguments(celeba_root):
+    """Arguments that shrink an experiment to a few steps on the CPU."""
+
+    def arguments(experiment, *overrides):
+        data = experiment.partition("_")[0]
+        return [
+            f"experiment={experiment}",
+            "scale=demo",
+            f"data.root={celeba_root}",
+            "schedule.steps_per_epoch=3",
+            "schedule.batch_size=5",
+            "schedule.validation_images=5",
+            "trainer.accelerator=cpu",
+            "trainer.precision=float32",
+            *TINY[data].split(),
+            *overrides,
+        ]
+
+    return arguments
+
+
+@pytest.fixture
+def tiny(tiny_arguments):
+    return lambda *arguments: compose(tiny_arguments(*arguments))
+
+
+@pytest.fixture(scope="session")
+def inception_weights(tmp_path_factory):
+    """Random weights in pytorch-fid's layout, scaled so that the signal reaches the last layer."""
+    torch.manual_seed(0)
+    with (
+        patch.object(inception, "load_state_dict_from_url"),
+        patch.object(torch.nn.Module, "load_state_dict"),
+    ):
+        network = inception.fid_inception_v3()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+        elif isinstance(layer, torch.nn.BatchNorm2d):
+            for tensor in (layer.weight.data, layer.running_var):
+                tensor.uniform_(0.8, 1.2)
+            for tensor in (layer.bias.data, layer.running_mean):
+                tensor.normal_(std=0.1)
+    path = tmp_path_factory.mktemp("inception") / "random.pth"
+    torch.save(network.state_dict(), path)
+    return path

@@ -1,0 +1,46 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from spreadlab.data.cache import cached_images
+
+SHAPE = (64, 64, 3)
+
+
+def flat_image(number):
+    return np.full(SHAPE, number % 256, np.uint8)
+
+
+def test_memory_does_not_grow_with_the_data_set(tmp_path):
+    def peak(count):
+        tracemalloc.start()
+        pixels, _ = cached_images(tmp_path / f"{count}.bin", range(count), flat_image, SHAPE)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert pixels[-1, -1, -1, -1] == (count - 1) % 256
+        return peak_bytes
+
+    assert peak(12_000) < 1.2 * peak(3000)
+
+
+def test_a_truncated_cache_is_built_again(tmp_path):
+    path = tmp_path / "images.bin"
+    _, checksum = cached_images(path, range(3), flat_image, SHAPE)
+    path.write_bytes(path.read_bytes()[:-100])
+    assert cached_images(path, range(3), flat_image, SHAPE)[1] == checksum
+
+
+def test_jobs_that_start_together_decode_each_image_once(tmp_path):
+    decoded = []
+
+    def decode(number):
+        decoded.append(number)
+        return flat_image(number)
+
+    def job(_):
+        return cached_images(tmp_path / "images.bin", range(200), decode, SHAPE)[1]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(job, range(3)))) == 1
+    assert sorted(decoded) == list(range(200))

@@ -1,0 +1,115 @@
+import copy
+import csv
+
+import pytest
+import torch
+
+from spreadlab.delta_vae import AlternateEpochs, AlternateSteps
+from spreadlab.delta_vae.experiment import DeltaVAEExperiment
+from spreadlab.delta_vae.schedule import Phase
+from spreadlab.runs.hardware import choose_hardware
+from spreadlab.runs.train import train
+
+
+def history_of(run):
+    with (run.folder / "history.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def stepping_module(cfg):
+    module = DeltaVAEExperiment(cfg, choose_hardware("cpu", "float32")).module()
+    module.configure_optimizers()
+    module.manual_backward = torch.Tensor.backward
+    return module
+
+
+def test_two_epochs_of_the_covariance_follow_every_ten_of_the_model():
+    plan = AlternateEpochs(5e-5, model_epochs=10, spread_epochs=2).plan(200)
+    assert "".join(phase[0] for (phase,) in plan) == 20 * "mmmmmmmmmmss"
+    assert AlternateSteps(1e-5).plan(200) == 200 * [("spread", "model")]
+
+
+@pytest.mark.parametrize(
+    ("phase", "moved", "sign"), [(Phase.SPREAD, ("noise", "map"), 1), (Phase.MODEL, ("model",), -1)]
+)
+def test_each_phase_moves_its_own_side_in_its_own_direction(tiny, phase, moved, sign):
+    rates = ["schedule.learning_rate=1e-4", "alternation.learning_rate=1e-4"]
+    module = stepping_module(tiny("celeba_learned_spread", "spread=low_rank", *rates))
+    module.plan[0] = (phase,)
+    before = copy.deepcopy(module.vae.state_dict())
+
+    def loss_before_a_step():
+        torch.manual_seed(1)
+        return module.advance().sum().item()
+
+    first = loss_before_a_step()
+    after = module.vae.state_dict()
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    # The state includes batch norm's running statistics.
+    assert changed == {name for name in before if name.startswith(moved)}
+    assert sign * (loss_before_a_step() - first) > 0
+
+
+def test_two_optimisers_take_every_step_and_the_rate_decays_across_stages(tiny):
+    run = train(tiny("celeba_learned_spread", "schedule.decay_steps=5", "schedule.decay=0.5"))
+    history = history_of(run)
+    assert [row["phase"] for row in history] == 2 * ["model"] + 2 * ["spread+model"]
+    assert [float(row["learning_rate"]) for row in history] == [2e-3, 1e-3, 1e-3, 5e-4]
+    optimisers = torch.load(run.folder / run.record["checkpoint"])["optimisers"]
+    assert optimisers["model"][0]["step"] == 12
+    assert optimisers["spread"][0]["step"] == 6
+
+
+def test_the_step_takes_the_rate_that_is_logged(tiny):
+    module = stepping_module(tiny("mnist_vae", "schedule.decay_steps=2", "schedule.decay=0.1"))
+    module.step = 4
+    bias = module.model.decoder[-2].bias
+    before = bias.detach().clone()
+    module.advance()
+    # Adam's first step moves every weight by the rate.
+    assert (bias - before).abs().median().item() == pytest.approx(2e-5, rel=0.01)
+
+
+def test_the_mnist_experiments_share_one_epoch_of_a_plain_vae(tiny, tmp_path):
+    names = ["mnist_vae", "mnist_gaussian", "mnist_laplace", "mnist_learned_covariance"]
+    runs = [train(tiny(name)) for name in names]
+    (stage,) = (tmp_path / "runs" / "stages").iterdir()
+    assert {run.record["provenance"]["parent"] for run in runs} == {stage.name}
+    assert len({history_of(run)[0]["train_loss"] for run in runs}) == 1
+    assert len({history_of(run)[1]["train_loss"] for run in runs}) == 4
+    assert [len(history_of(run)) for run in runs] == [5, 5, 5, 9]
+
+
+def test_the_learned_run_reuses_the_fixed_runs_first_stage_or_trains_it(tiny, tmp_path):
+    train(tiny("celeba_fixed_spread"))
+    (checkpoint,) = (tmp_path / "runs" / "stages").glob("*/*.ckpt")
+    written = checkpoint.stat().st_mtime_ns
+    reusing = train(tiny("celeba_learned_spread"))
+    assert checkpoint.stat().st_mtime_ns == written
+    assert reusing.record["provenance"]["parent"] == checkpoint.parent.name
+
+    alone = train(tiny("celeba_learned_spread", "run_dir=elsewhere/learned"))
+    assert history_of(alone) == history_of(reusing)
+    assert alone.record["metrics"] == reusing.record["metrics"]
+
+
+def test_two_fixed_stages_are_one_unbroken_training(tiny):
+    staged = train(tiny("celeba_fixed_spread"))
+    unbroken = train(tiny("celeba_fixed_spread", "first_stage.epochs=0", "schedule.epochs=4"))
+    assert history_of(staged) == history_of(unbroken)
+
+
+@pytest.mark.parametrize("change", ["spread.sigma=0.4", "objective=elbo", "data.max_per_split=9"])
+def test_a_first_stage_is_not_shared_across_settings(tiny, change):
+    runs = [train(tiny("celeba_fixed_spread")), train(tiny("celeba_learned_spread", change))]
+    assert len({run.record["provenance"]["parent"] for run in runs}) == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
+def test_the_tuned_gpu_path_agrees_with_the_cpu(tiny, experiment):
+    tuned = ["trainer.accelerator=cuda", "trainer.precision=auto", "trainer.compile=true"]
+    on_gpu, on_cpu = train(tiny(experiment, *tuned)), train(tiny(experiment))
+    assert on_gpu.record["provenance"]["hardware"]["gpu"]
+    expected = on_cpu.record["metrics"]["spread_bound"]
+    assert on_gpu.record["metrics"]["spread_bound"] == pytest.approx(expected, rel=0.05)

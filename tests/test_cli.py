@@ -1,0 +1,78 @@
+"""The commands as a user gives them, each in a process of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RUN_PY = [sys.executable, str(Path(__file__).parents[1] / "run.py")]
+
+
+def run_py(*arguments, **environment):
+    return subprocess.run(
+        [*RUN_PY, *arguments], capture_output=True, text=True, env=os.environ | environment
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "Choose an experiment with experiment=NAME: celeba_fixed_spread, "),
+        ("experiment=mnist", "There is no experiment called mnist. Choose one of: celeba_"),
+        ("experiment=mnist_vae scale=huge", "Choose one of: demo, paper, small."),
+        ("experiment=mnist_vae sigma=1", "There is no setting sigma. Did you mean spread.sigma?"),
+        ("experiment=mnist_vae data.root=a(1", "Cannot read the argument data.root=a(1."),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_a_failing_exit(arguments, message, tmp_path):
+    process = run_py(*arguments.split())
+    assert process.returncode == 1
+    *job_named_by_hydra, line = process.stderr.splitlines()
+    assert message in line
+    assert len(job_named_by_hydra) <= 1
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_run_without_a_compiler_shows_progress_and_ends_with_its_picture(
+    tiny_arguments, tmp_path
+):
+    process = run_py(
+        *tiny_arguments("mnist_gaussian", "trainer.compile=true"),
+        CXX="no-such-compiler",
+        TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "inductor"),
+    )
+    assert process.returncode == 0, process.stderr
+    assert "training goes on without it" in process.stdout
+    assert "epoch 3/5" in process.stdout
+    picture = Path(process.stdout.split()[-1])
+    assert picture.name == "samples.png"
+    record = json.loads(picture.with_name("result.json").read_text())
+    assert record["provenance"]["hardware"]["compiled"] is False
+
+
+def test_divergence_fails_the_command(tiny_arguments):
+    process = run_py(*tiny_arguments("mnist_gaussian", "schedule.learning_rate=1e6"))
+    assert process.returncode == 1
+    assert Path(process.stderr.split("checkpoint is ")[1].partition(". Try")[0]).is_file()
+
+
+def test_sigterm_saves_and_fails_the_command(tiny_arguments):
+    arguments = tiny_arguments("mnist_gaussian", "schedule.steps_per_epoch=300")
+    with subprocess.Popen(
+        [*RUN_PY, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        next(line for line in process.stdout if "epoch 2/5" in line)
+        process.send_signal(signal.SIGTERM)
+        assert "Stopped by SIGTERM and saved" in process.stdout.read()
+    assert process.returncode == 1
+
+
+def test_a_sweep_gives_each_job_its_own_directory(tiny_arguments, tmp_path):
+    process = run_py("-m", *tiny_arguments("mnist_gaussian", "spread=gaussian,laplace"))
+    assert process.returncode == 0, process.stderr
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("runs/*/result.json")]
+    assert {record["overrides"].get("spread") for record in records} == {None, "laplace"}
