@@ -51,7 +51,7 @@ def tuned_step(cfg: DictConfig, hardware: Hardware) -> Callable[[], object]:
     schedule, alternation = build(cfg.schedule), build(cfg.alternation)
     module = DeltaVAEModule(build_vae(cfg), data, schedule, alternation, hardware, cfg.seed)
     module.to(hardware.device).configure_optimizers()
-    module.manual_backward = torch.Tensor.backward  # type: ignore[method-assign, assignment]
+    module.manual_backward = torch.Tensor.backward  # type: ignore[method-assign]
     return module.advance
 
 

@@ -1,7 +1,7 @@
 """What the benchmarks share. Each measures both sides of its ratio in one run."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -14,7 +14,7 @@ def seconds_for(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def best_seconds(candidates: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def best_seconds(candidates: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The least time of each candidate. They take turns, so that drift affects them alike."""
     times = [{name: seconds_for(work) for name, work in candidates.items()} for _ in range(rounds)]
     return {name: min(one_round[name] for one_round in times) for name in candidates}

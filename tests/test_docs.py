@@ -8,7 +8,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_example_of_a_loop_of_ones_own_runs(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S
+    )
     exec(example, {})
     assert capsys.readouterr().out == "torch.Size([10, 1, 8, 8])\n"
 

@@ -18,7 +18,8 @@ class Linear(nn.Module):
     def __init__(self, w, a, log_variance):
         super().__init__()
         self.w, self.a, self.log_variance = (
-            nn.Parameter(torch.as_tensor(value, dtype=torch.float64)) for value in (w, a, log_variance)
+            nn.Parameter(torch.as_tensor(value, dtype=torch.float64))
+            for value in (w, a, log_variance)
         )
 
     @classmethod

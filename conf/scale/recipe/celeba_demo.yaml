@@ -11,7 +11,7 @@ first_stage:
 
 schedule:
   epochs: 4
-  steps_per_epoch: 16
+  steps_per_epoch: 12
   batch_size: 16
   learning_rate: 2.0e-3
   validation_images: 32

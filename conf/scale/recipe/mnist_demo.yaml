@@ -4,16 +4,14 @@ data:
   download: false
 
 model:
-  width: 256
-  latent_dim: 16
+  width: 128
+  latent_dim: 12
 
 schedule:
-  epochs: 40
+  epochs: 10
+  steps_per_epoch: 200
   learning_rate: 2.0e-3
   validation_images: 200
-
-alternation:
-  learning_rate: 2.0e-4
 
 fid:
   enabled: false

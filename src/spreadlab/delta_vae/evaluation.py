@@ -1,11 +1,11 @@
 """Measuring a δ-VAE on held-out images."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from spreadlab.data.images import Pixels, to_pixels, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE
@@ -28,15 +28,14 @@ def held_out_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
 
     `loss` is the model's own objective, and `spread_bound` the true bound of eq. 27.
     """
-    totals: Counter[str] = Counter()
+    if not len(pixels):
+        return {}
+    loss = bound = 0.0
     with measuring(vae) as device:
-        for start in range(0, len(pixels), BATCH_SIZE):
-            images = to_unit_range(pixels[start : start + BATCH_SIZE], device)
-            totals.update(
-                loss=vae(images).loss.sum().item(),
-                spread_bound=vae.spread_bound(images).sum().item(),
-            )
-    return {name: total / len(pixels) for name, total in totals.items()}
+        for images in _batches(pixels, device):
+            loss += vae(images).loss.sum().item()
+            bound += vae.spread_bound(images).sum().item()
+    return {"loss": loss / len(pixels), "spread_bound": bound / len(pixels)}
 
 
 def residual_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
@@ -47,8 +46,7 @@ def residual_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
     """
     plain = mapped = 0.0
     with measuring(vae) as device:
-        for start in range(0, len(pixels), BATCH_SIZE):
-            images = to_unit_range(pixels[start : start + BATCH_SIZE], device)
+        for images in _batches(pixels, device):
             decoded = vae.reconstruct(images)
             plain += (images - decoded).square().sum().item()
             mapped += (vae.map(images) - vae.map(decoded)).square().sum().item()
@@ -61,3 +59,8 @@ def spread_statistics(vae: DeltaVAE) -> dict[str, float]:
 
 def sample_pixels(model: Autoencoder, n: int, seed: int) -> Pixels:
     return np.concatenate([to_pixels(images) for images in model.sample_batches(n, seed)])
+
+
+def _batches(pixels: Pixels, device: torch.device) -> Iterator[Tensor]:
+    for start in range(0, len(pixels), BATCH_SIZE):
+        yield to_unit_range(pixels[start : start + BATCH_SIZE], device)

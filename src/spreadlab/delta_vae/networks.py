@@ -156,7 +156,7 @@ class ConvAutoencoder(Autoencoder):
 
         features = widths[-1] * (rows // 16) * (columns // 16)
         super().__init__(trunk, features, decoder, latent_dim, encoder_variance)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
 
 @contextmanager

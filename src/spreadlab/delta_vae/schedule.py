@@ -62,7 +62,7 @@ class AlternateSteps(Alternation):
     """Appendices G and I: on each batch, one step of the spread and then one of the networks."""
 
     def plan(self, epochs: int) -> list[EpochPlan]:
-        return epochs * [(Phase.SPREAD, Phase.MODEL)]
+        return [(Phase.SPREAD, Phase.MODEL) for _ in range(epochs)]
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class InceptionFeatures:
         self.device = torch.device(device)
         self.network = stock_network(self.path)
         _fold_batch_norms(self.network)
-        self.network.to(self.device, memory_format=torch.channels_last)
+        self.network.to(self.device).to(memory_format=torch.channels_last)
         with self.path.open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -64,7 +64,7 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     >>> flatten({"spread": {"sigma": 0.3}, "seed": 0})
     {'spread.sigma': 0.3, 'seed': 0}
     """
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         name = f"{prefix}{key}"
         flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}

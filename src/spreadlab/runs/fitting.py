@@ -10,7 +10,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from spreadlab.runs.callbacks import Reporter, Saver

@@ -44,21 +44,20 @@ class WandbTracker(Tracker):
         id_file = folder / "wandb_id"
         if not id_file.exists():
             write_text(id_file, uuid.uuid4().hex[:12])
-        # Without a key, "online" would prompt for one. Any other mode that the user has set stands.
-        mode = "offline" if self.offline else wandb.setup().settings.mode
-        if mode == "online" and not wandb.login(prompt=False, verify=False):
+        wanted = "offline" if self.offline else wandb.setup().settings.mode
+        online = wanted == "online" and wandb.login(prompt=False, verify=False)
+        if wanted == "online" and not online:
             log.info("W&B has no API key, so it records offline.")
-            mode = "offline"
         self.run = wandb.init(
             project=self.project,
             entity=self.entity,
             name=folder.resolve().name,
             group=settings["experiment"],
             id=id_file.read_text(),
-            resume="allow" if mode == "online" else None,
+            resume="allow" if online else None,
             config=settings,
             dir=folder.absolute(),  # W&B's service keeps the working directory of its first run
-            mode=mode,
+            mode="online" if online else "disabled" if wanted == "disabled" else "offline",
             reinit="create_new",
             settings=wandb.Settings(quiet=True, console="off"),
         )
