@@ -113,3 +113,10 @@ def test_the_tuned_gpu_path_agrees_with_the_cpu(tiny, experiment):
     assert on_gpu.record["provenance"]["hardware"]["gpu"]
     expected = on_cpu.record["metrics"]["spread_bound"]
     assert on_gpu.record["metrics"]["spread_bound"] == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
+def test_the_perturbation_objective_trains_with_a_learned_spread(tiny, experiment):
+    history = history_of(train(tiny(experiment, "objective=perturbation")))
+    assert any("spread" in row["phase"] for row in history)
+    assert float(history[-1]["train_loss"]) != float(history[-2]["train_loss"])

@@ -6,7 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from spreadlab.delta_vae import DeltaVAE, ElboObjective, PaperObjective, PlainVAEObjective
+from spreadlab.delta_vae import (
+    DeltaVAE,
+    ElboObjective,
+    PaperObjective,
+    PerturbationObjective,
+    PlainVAEObjective,
+)
 from spreadlab.spread import GaussianNoise, IdentityMap, InjectiveMap, LowRankGaussianNoise
 
 DRAWS = 200_000
@@ -124,3 +130,19 @@ def test_a_map_that_scales_by_k_is_a_spread_of_sigma_over_k(objective):
         torch.manual_seed(1)
         losses.append(vae(x).loss)
     torch.testing.assert_close(*losses)
+
+
+@pytest.mark.parametrize("probes", [None, 1])
+@pytest.mark.parametrize(
+    ("name", "sampled"), [("paper", PaperObjective()), ("elbo", ElboObjective())]
+)
+def test_the_perturbation_is_exact_for_a_linear_model(name, sampled, probes):
+    x = torch.randn(DRAWS, 2, dtype=torch.float64)
+    model = Linear([1.5, -0.5], [0.3, 0.1], -1.0)
+
+    def loss_and_gradient(objective):
+        loss = DeltaVAE(model, GaussianNoise(0.8), IdentityMap(), objective)(x).loss.mean()
+        return loss, *torch.autograd.grad(loss, [*model.parameters()])
+
+    expanded = loss_and_gradient(PerturbationObjective(name, probes))
+    torch.testing.assert_close(expanded, loss_and_gradient(sampled), atol=0.04, rtol=0)

@@ -2,7 +2,12 @@
 
 from spreadlab.delta_vae.model import DeltaVAE, Objective, Terms
 from spreadlab.delta_vae.networks import Autoencoder, ConvAutoencoder, MLPAutoencoder
-from spreadlab.delta_vae.objectives import ElboObjective, PaperObjective, PlainVAEObjective
+from spreadlab.delta_vae.objectives import (
+    ElboObjective,
+    PaperObjective,
+    PerturbationObjective,
+    PlainVAEObjective,
+)
 from spreadlab.delta_vae.schedule import AlternateEpochs, AlternateSteps, Schedule
 
 __all__ = [
@@ -15,6 +20,7 @@ __all__ = [
     "MLPAutoencoder",
     "Objective",
     "PaperObjective",
+    "PerturbationObjective",
     "PlainVAEObjective",
     "Schedule",
     "Terms",

@@ -1,8 +1,11 @@
 """The training objectives. docs/mathematics.md derives the optimum of each on Gaussian data."""
 
+import torch
 from torch import Tensor
 
 from spreadlab.delta_vae.model import DeltaVAE, Objective, Terms
+from spreadlab.errors import require_choice, require_count
+from spreadlab.spread import perturbation_estimate
 
 
 class PaperObjective(Objective):
@@ -32,3 +35,30 @@ class PlainVAEObjective(Objective):
 
     def observe(self, vae: DeltaVAE, mapped: Tensor) -> Tensor:
         return mapped
+
+
+class PerturbationObjective(Objective):
+    """Appendix F: "paper" or "elbo", expanded to second order around f(x) instead of sampled.
+
+    Eq. 40 perturbs both uses of x, so it approximates "elbo". For "paper", only the encoder's
+    input is perturbed. `probes` is as in `perturbation_estimate`.
+    """
+
+    def __init__(self, approximates: str = "paper", probes: int | None = 1):
+        require_choice("objective.approximates", approximates, ("paper", "elbo"))
+        if probes is not None:
+            require_count("objective.probes", probes)
+        self.perturbs_target = approximates == "elbo"
+        self.probes = probes
+
+    @torch.compiler.disable  # compiled code has no second derivatives
+    def __call__(self, vae: DeltaVAE, mapped: Tensor) -> Terms:
+        unperturbed: list[Terms] = []
+
+        def loss(observed: Tensor) -> Tensor:
+            unperturbed.append(vae.terms(observed, observed if self.perturbs_target else mapped))
+            return unperturbed[0].loss
+
+        estimate = perturbation_estimate(loss, mapped, vae.noise, self.probes)
+        # The correction is not split between the terms: all of it counts as distortion.
+        return Terms(estimate - unperturbed[0].kl, unperturbed[0].kl)

@@ -52,6 +52,10 @@ class LowRankGaussianNoise(GaussianNoise):
         inflation = (self._capacitance().diagonal() / self.sigma).log().sum()
         return super().log_normaliser(dimensions) + inflation
 
+    def covariance(self, dimensions: int) -> Tensor:
+        factor = self.factor.double()
+        return super().covariance(dimensions).to(factor.device) + factor @ factor.T
+
     def statistics(self) -> dict[str, Tensor]:
         return {"covariance_norm": self.factor.norm()}
 

@@ -1,12 +1,13 @@
-"""Stationary noise with independent coordinates (section 3)."""
+"""Stationary noise (section 3)."""
 
 import math
 from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution, Laplace, constraints
 
-from spreadlab.errors import require_positive
+from spreadlab.errors import InputError, require_positive
 
 
 class Noise(nn.Module, ABC):
@@ -35,6 +36,10 @@ class Noise(nn.Module, ABC):
     def log_prob(self, residuals: Tensor) -> Tensor:
         """log K(r): (N, ...) to (N,)."""
         return -self.energy(residuals) - self.log_normaliser(math.prod(residuals.shape[1:]))
+
+    def covariance(self, dimensions: int) -> Tensor:
+        """Σ, (D, D). Only closed forms and the exact perturbation trace need it."""
+        raise InputError(f"{type(self).__name__} does not define its covariance.")
 
     def statistics(self) -> dict[str, Tensor]:
         """Scalars that show what the noise has learned."""
@@ -67,6 +72,9 @@ class GaussianNoise(Noise):
     def log_normaliser(self, dimensions: int) -> Tensor | float:
         return dimensions * math.log(self.sigma * math.sqrt(2 * math.pi))
 
+    def covariance(self, dimensions: int) -> Tensor:
+        return self.sigma**2 * torch.eye(dimensions, dtype=torch.float64)
+
 
 class LaplaceNoise(Noise):
     """K(r) = Π exp(−|rᵢ| / b) / 2b, eq. 15. As in appendix H, `sigma` is the scale b.
@@ -84,7 +92,7 @@ class LaplaceNoise(Noise):
 
     def sample_like(self, points: Tensor) -> Tensor:
         zero = points.new_zeros(())
-        laplace = torch.distributions.Laplace(zero, zero + self.sigma, validate_args=False)
+        laplace = Laplace(zero, zero + self.sigma, validate_args=False)
         return _laid_out_like(points, laplace.sample((points.numel(),)))
 
     def energy(self, residuals: Tensor) -> Tensor:
@@ -92,6 +100,38 @@ class LaplaceNoise(Noise):
 
     def log_normaliser(self, dimensions: int) -> Tensor | float:
         return dimensions * math.log(2 * self.sigma)
+
+    def covariance(self, dimensions: int) -> Tensor:
+        return 2 * self.sigma**2 * torch.eye(dimensions, dtype=torch.float64)
+
+
+class DistributionNoise(Noise):
+    """Any reparameterised `torch.distributions` density on all the reals, as the noise.
+
+    Its shape must be that of a point's last axes; it is drawn independently along the others.
+    For a valid spread, its Fourier transform must also vanish at most on a countable set, which
+    cannot be checked here.
+
+    >>> DistributionNoise(torch.distributions.Cauchy(0.0, 1.0))(torch.zeros(5, 3)).shape
+    torch.Size([5, 3])
+    """
+
+    def __init__(self, distribution: Distribution):
+        super().__init__()
+        support = distribution.support
+        if getattr(support, "base_constraint", support) is not constraints.real:
+            raise InputError(f"{distribution} is not positive everywhere, as spread noise must be.")
+        self.distribution = distribution
+
+    def sample_like(self, points: Tensor) -> Tensor:
+        own_axes = len(self.distribution.batch_shape + self.distribution.event_shape)
+        return self.distribution.rsample(points.shape[: points.ndim - own_axes]).to(points)
+
+    def energy(self, residuals: Tensor) -> Tensor:
+        return -_sum_per_point(self.distribution.log_prob(residuals))
+
+    def log_normaliser(self, dimensions: int) -> Tensor | float:
+        return 0.0
 
 
 def _laid_out_like(points: Tensor, draws: Tensor) -> Tensor:
