@@ -11,7 +11,7 @@ demo: $(ENVIRONMENT)
 	$(PYTHON) run.py experiment=mnist_gaussian scale=demo
 
 test: $(ENVIRONMENT)
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest --numprocesses 2
 
 lint: $(ENVIRONMENT)
 	$(PYTHON) -m ruff check .
@@ -22,6 +22,7 @@ bench: $(ENVIRONMENT)
 	$(PYTHON) scripts/bench_celeba_step.py
 	$(PYTHON) scripts/bench_mnist_epoch.py
 	$(PYTHON) scripts/bench_inception.py
+	$(PYTHON) scripts/bench_e_step.py
 
 .venv/.installed: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv

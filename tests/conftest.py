@@ -17,6 +17,12 @@ TINY = {
 }
 
 
+def pytest_configure():
+    # The suite runs in two processes, and its tensors are too small to gain from threads.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

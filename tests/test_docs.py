@@ -7,12 +7,26 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_example_of_a_loop_of_ones_own_runs(capsys):
-    (example,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S
-    )
-    exec(example, {})
-    assert capsys.readouterr().out == "torch.Size([10, 1, 8, 8])\n"
+def run_example(page):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    names = {}
+    exec(example, names)
+    return names
+
+
+def test_the_example_of_a_training_loop():
+    names = run_example("architecture.md")
+    assert names["networks"].sample(10).mean().item() == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_example_of_an_implicit_model_finds_the_circle():
+    names = run_example("library.md")
+    assert [*names["centre"].tolist(), names["radius"].item()] == pytest.approx([3, -1, 2], abs=0.1)
+
+
+def test_the_example_of_spread_ica():
+    names = run_example("ica.md")
+    assert names["restored"] == pytest.approx(names["observations"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

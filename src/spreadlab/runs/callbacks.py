@@ -1,6 +1,7 @@
 """What happens around training's steps: saving, stopping on a signal, and reporting."""
 
 import logging
+import math
 import signal
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from spreadlab.runs.tracking import Tracker
 log = logging.getLogger(__name__)
 
 REPORTS_PER_STAGE = 10
+SECONDS_BETWEEN_HISTORIES = 2  # the file is rewritten whole, and an epoch can take milliseconds
 
 
 class Interrupted(SpreadlabError):
@@ -76,6 +78,7 @@ class Reporter(Callback):
         self.folder = folder
         self.tracker = tracker
         self.label = label
+        self._written_at = -math.inf
         self.report_every = max(1, (module.epochs - module.epoch) // REPORTS_PER_STAGE)
         self.bar = tqdm(
             desc=label, initial=module.step, total=module.total_steps, unit="step", disable=None
@@ -86,12 +89,14 @@ class Reporter(Callback):
 
     def on_train_epoch_end(self, *_: object) -> None:
         module = self.module
-        write_history(self.folder, module.history)
+        if time.monotonic() - self._written_at >= SECONDS_BETWEEN_HISTORIES:
+            write_history(self.folder, module.history)
+            self._written_at = time.monotonic()
         self.tracker.log_history(module.history)
-        losses = {k: f"{v:.1f}" for k, v in module.history[-1].items() if k.endswith("loss")}
-        self.bar.set_postfix(losses, refresh=False)
+        shown = {k: f"{v:.4g}" for k, v in module.history[-1].items() if k in module.headline}
+        self.bar.set_postfix(shown, refresh=False)
         if (module.epochs - module.epoch) % self.report_every == 0:
-            self.tracker.log_pictures(module.preview(self.folder), module.epoch)
+            self.tracker.log_pictures(module.preview(self.folder))
             if self.bar.disable:
-                summary = ", ".join(f"{name} {value}" for name, value in losses.items())
+                summary = ", ".join(f"{name} {value}" for name, value in shown.items())
                 log.info("%s: epoch %d/%d, %s", self.label, module.epoch, module.epochs, summary)

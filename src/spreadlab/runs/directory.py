@@ -56,7 +56,7 @@ def claim(
 
 
 def _begin(folder: Path, config: dict[str, Any], fingerprints: dict[str, str]) -> None:
-    ours = {".csv", ".ckpt", ".png"}
+    ours = {".csv", ".ckpt", ".png", ".wav"}
     if any(path.suffix in ours or path.name == RECORD for path in folder.iterdir()):
         raise InputError(
             f"{folder} holds files that a run could overwrite, and no {CONFIG}. "

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
 from spreadlab.runs.hardware import Hardware
+from spreadlab.runs.history import Row
 from spreadlab.runs.module import ResumableModule
 
 
@@ -24,11 +25,15 @@ class Stage:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`pictures` are those that may be uploaded and kept in `results/`."""
+    """`pictures` are those that may be uploaded and kept in `results/`.
+
+    `history` is for an experiment without a module, and `provenance` overrides `train`'s own.
+    """
 
     metrics: dict[str, float]
     pictures: list[Path]
     provenance: dict[str, Any]
+    history: list[Row] = field(default_factory=list)
 
 
 class Experiment(ABC):
@@ -43,8 +48,9 @@ class Experiment(ABC):
     def first_stage(self) -> Stage | None:
         return None
 
-    @abstractmethod
-    def module(self) -> ResumableModule: ...
+    def module(self) -> ResumableModule | None:
+        """What to train. An experiment too short to need resuming does its work in `evaluate`."""
+        return None
 
     @abstractmethod
     def evaluate(self, folder: Path) -> Outcome:

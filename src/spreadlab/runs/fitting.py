@@ -25,11 +25,15 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def fit(
     module: ResumableModule, folder: Path, checkpoint: DictConfig, tracker: Tracker, label: str
 ) -> None:
-    if module.history:
-        write_history(folder, module.history)
-        tracker.log_history(module.history)
-    if module.step == module.total_steps:
-        return
+    tracker.log_history(module.history)
+    if module.step < module.total_steps:
+        _run_trainer(module, folder, checkpoint, tracker, label)
+    write_history(folder, module.history)
+
+
+def _run_trainer(
+    module: ResumableModule, folder: Path, checkpoint: DictConfig, tracker: Tracker, label: str
+) -> None:
     saver = Saver(module, folder, checkpoint.every_seconds, checkpoint.every_epochs)
     reporter = Reporter(module, folder, tracker, label)
     with closing(reporter.bar), _quiet_lightning(), _signals_to(saver):
@@ -54,7 +58,7 @@ def fit(
         except NonFiniteLoss as error:
             raise NonFiniteLoss(
                 f"{error} The last good checkpoint is {checkpoints_in(folder)[-1]}. "
-                "Try a lower learning rate."
+                f"{module.advice_on_divergence}"
             ) from None
 
 

@@ -33,6 +33,10 @@ def load(run_dir: str | Path, model_class: type[nn.Module] | None = None) -> Run
     """
     folder = Path(run_dir).expanduser()
     record = read_record(folder)
+    if not record["checkpoint"]:
+        raise InputError(
+            f"{record['experiment']} leaves no model to load: see the files in {folder}."
+        )
     checkpoint = folder / Path(record["checkpoint"]).name
     if not checkpoint.exists():
         raise InputError(f"{folder} has a record but no weights. Train the run again to sample it.")

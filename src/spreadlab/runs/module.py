@@ -33,6 +33,9 @@ class ResumableModule(LightningModule, ABC):
     network's step. How the steps fall into slices has no effect on the result.
     """
 
+    headline: tuple[str, ...] = ("train_loss", "validation_loss")  # shown with the progress
+    advice_on_divergence = "Try a lower learning rate."
+
     def __init__(self, hardware: Hardware, epochs: int, steps_per_epoch: int):
         super().__init__()
         self.automatic_optimization = False
@@ -54,8 +57,8 @@ class ResumableModule(LightningModule, ABC):
     def model(self) -> nn.Module:
         """What the config's `model` section builds, and `spreadlab.load` brings back."""
 
-    @abstractmethod
-    def build_optimisers(self) -> dict[str, torch.optim.Optimizer]: ...
+    def build_optimisers(self) -> dict[str, torch.optim.Optimizer]:
+        return {}
 
     @abstractmethod
     def advance(self) -> Tensor:
@@ -83,13 +86,13 @@ class ResumableModule(LightningModule, ABC):
         end = (self.epoch + 1) * self.steps_per_epoch
         return (end - self.step) * [end]
 
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+    def configure_optimizers(self) -> list[torch.optim.Optimizer] | None:
         self.optimisers = self.build_optimisers()
         for name, state in self._optimiser_states.items():
             # Only the moments: the rates are the config's, not the checkpoint's.
             optimiser = self.optimisers[name]
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        return list(self.optimisers.values())
+        return list(self.optimisers.values()) or None
 
     def on_fit_start(self) -> None:
         self.precisions = sorted({*self.precisions, self.hardware.precision})

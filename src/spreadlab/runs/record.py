@@ -21,6 +21,9 @@ PACKAGES = (
     "numpy",
     "scipy",
     "pillow",
+    "numba",
+    "scikit-learn",
+    "python-picard",
 )
 
 

@@ -20,7 +20,7 @@ class Tracker:
     def log_history(self, rows: list[Row]) -> None:
         """Called with the whole history so far, each time it grows."""
 
-    def log_pictures(self, paths: list[Path], epoch: int) -> None:
+    def log_pictures(self, paths: list[Path]) -> None:
         pass
 
     def log_result(self, metrics: dict[str, float]) -> None:
@@ -68,11 +68,11 @@ class WandbTracker(Tracker):
             self._logged_epoch += 1
             self.run.log(dict(row), step=self._logged_epoch)
 
-    def log_pictures(self, paths: list[Path], epoch: int) -> None:
+    def log_pictures(self, paths: list[Path]) -> None:
         import wandb
 
         images = {path.stem: wandb.Image(str(path)) for path in paths}
-        self.run.log(images, step=max(epoch, self.run.step))
+        self.run.log(images, step=self.run.step)  # beside the last row of the history
 
     def log_result(self, metrics: dict[str, float]) -> None:
         self.run.summary.update(metrics)

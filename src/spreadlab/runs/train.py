@@ -16,7 +16,8 @@ from spreadlab.runs.config import as_dict, build, defaults_of
 from spreadlab.runs.directory import claim
 from spreadlab.runs.experiment import Experiment, Stage
 from spreadlab.runs.fitting import fit
-from spreadlab.runs.hardware import choose_hardware
+from spreadlab.runs.hardware import Hardware, choose_hardware
+from spreadlab.runs.history import write_history
 from spreadlab.runs.identity import overrides_of, run_name, settings_of
 from spreadlab.runs.module import ResumableModule
 from spreadlab.runs.record import FORMAT, RECORD, code_provenance, read_record
@@ -51,12 +52,13 @@ def train(cfg: DictConfig) -> FinishedRun:
         if (folder / RECORD).exists():
             log.info("%s is already finished.", folder)
             return FinishedRun(folder, read_record(folder))
-        log.info("Training %s on the %s in %s.", folder, hardware.device.type, hardware.precision)
-        module = experiment.module()
+        log.info("Running %s.", folder)
         succeeded = False
         tracker.start(folder, settings_of(cfg))
         try:
-            record = _complete(cfg, experiment, module, folder, tracker) | {"overrides": overrides}
+            record = _complete(cfg, experiment, hardware, folder, tracker) | {
+                "overrides": overrides
+            }
             write_json(folder / RECORD, record)
             succeeded = True
         finally:
@@ -65,23 +67,27 @@ def train(cfg: DictConfig) -> FinishedRun:
 
 
 def _complete(
-    cfg: DictConfig, experiment: Experiment, module: ResumableModule, folder: Path, tracker: Tracker
+    cfg: DictConfig, experiment: Experiment, hardware: Hardware, folder: Path, tracker: Tracker
 ) -> dict[str, Any]:
     code = code_provenance()  # now, because the checkout may move on while this trains
-    if not _resume(module, folder, cfg.seed) and (stage := experiment.first_stage()):
-        stage_folder = _train_stage(stage, cfg, folder, tracker)
-        module.start_from(load_checkpoint(checkpoints_in(stage_folder)[-1]), stage_folder.name)
-    fit(module, folder, cfg.checkpoint, tracker, label=cfg.experiment)
+    training: dict[str, Any] = {"precision": hardware.precision, "parent": None, "steps": 0}
+    seconds = {"first_stage": 0.0, "training": 0.0}
+    if module := experiment.module():
+        _train_module(module, experiment, cfg, folder, tracker)
+        training |= {"precision": "+".join(module.precisions), "steps": module.step}
+        seconds["training"] = module.seconds
+        if module.parent:
+            training["parent"] = module.parent["name"]
+            seconds["first_stage"] = float(module.parent["seconds"])
 
     started = time.monotonic()
     outcome = experiment.evaluate(folder)
-    tracker.log_pictures(outcome.pictures, module.epoch)
+    if outcome.history:
+        write_history(folder, outcome.history)
+        tracker.log_history(outcome.history)
+    tracker.log_pictures(outcome.pictures)
     tracker.log_result(outcome.metrics)
-    seconds = {
-        "first_stage": float(module.parent["seconds"]) if module.parent else 0.0,
-        "training": module.seconds,
-        "evaluation": time.monotonic() - started,
-    }
+    seconds["evaluation"] = time.monotonic() - started
     seconds["total"] = sum(seconds.values())
     return {
         "format": FORMAT,
@@ -91,17 +97,25 @@ def _complete(
         "metrics": outcome.metrics,
         "provenance": {
             **code,
-            "hardware": module.hardware.describe(),
-            "precision": "+".join(module.precisions),
+            "hardware": hardware.describe(),
+            **training,
             **outcome.provenance,
-            "parent": module.parent and module.parent["name"],
-            "steps": module.step,
             "wall_seconds": {part: round(value, 1) for part, value in seconds.items()},
         },
-        "checkpoint": checkpoints_in(folder)[-1].name,
+        "checkpoint": checkpoints_in(folder)[-1].name if module else None,
         "pictures": [path.name for path in outcome.pictures],
         "settings": settings_of(cfg),
     }
+
+
+def _train_module(
+    module: ResumableModule, experiment: Experiment, cfg: DictConfig, folder: Path, tracker: Tracker
+) -> None:
+    log.info("Training on the %s in %s.", module.hardware.device.type, module.hardware.precision)
+    if not _resume(module, folder, cfg.seed) and (stage := experiment.first_stage()):
+        stage_folder = _train_stage(stage, cfg, folder, tracker)
+        module.start_from(load_checkpoint(checkpoints_in(stage_folder)[-1]), stage_folder.name)
+    fit(module, folder, cfg.checkpoint, tracker, label=cfg.experiment)
 
 
 def _train_stage(stage: Stage, cfg: DictConfig, run_folder: Path, tracker: Tracker) -> Path:

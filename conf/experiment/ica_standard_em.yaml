@@ -1,0 +1,7 @@
+# @package _global_
+# Figure 1, blue: standard EM, which freezes as the observation noise vanishes.
+defaults:
+  - override /recipe: ica
+
+em:
+  spread: false
