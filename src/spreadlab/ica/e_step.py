@@ -57,9 +57,10 @@ def _with_shared_draws(
     # point's weights alike. Clamping is therefore exact, and keeps outliers in range.
     reach = offsets.abs().amax(dim=0)
     shifts, totals = weigh(means.float().clamp(-reach, reach), offsets)
-    shifts, totals, offsets = shifts.to(means), totals.to(means), offsets.to(means)
-    first = means + shifts
-    return first, (means.T @ first + shifts.T @ means + offsets.T * totals @ offsets) / len(means)
+    shifts, offsets = shifts.to(means), offsets.to(means)
+    # One long product instead of three: its symmetric part is μᵀμ + μᵀd + dᵀμ, for the shifts d.
+    second = means.T @ means.add(shifts, alpha=2) + offsets.T * totals.to(means) @ offsets
+    return shifts.add_(means), (second + second.T) / (2 * len(means))
 
 
 def _weigh_fused(means: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
