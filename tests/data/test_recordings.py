@@ -55,6 +55,7 @@ def test_a_time_column_must_be_left_out_and_can_be(tmp_path, choice, stamp):
     [
         ("a,b,c\n\n" + CLEAN.replace("0.5", ""), "line 5, column 2 has a missing value"),
         (CLEAN.replace("1.5,-2", "NaN,NA"), "line 1, column 1 has a missing value"),
+        ("a,b,c,d\n" + CLEAN.replace("\n", ",\n"), "line 2, column 4 has a missing value"),
         ("nan,nan,nan\n" + CLEAN, "line 1, column 1 has a missing value"),
         (CLEAN.replace("1.5,-2", "oops,oops"), "line 1, column 1 holds 'oops'"),
         (CLEAN.replace("0.5,", "").replace(",", " "), "line 3 has 2 values, but line 1 has 3"),

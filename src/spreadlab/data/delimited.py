@@ -99,9 +99,11 @@ def read_delimited(path: Path) -> DelimitedText:
                 f"{path}, line {line} has {len(row)} values, but line {lines[0]} has {width}. "
                 "Fill in the missing value, or remove the row."
             )
-    while width and not any(row[width - 1] for row in rows):  # a delimiter at the end of every line
-        width -= 1
-    return DelimitedText(path, (header + width * [""])[:width], rows, lines)
+    names = (header + width * [""])[:width]
+    # A delimiter at the end of every line makes a last column with neither a name nor values.
+    while names and not names[-1] and not any(row[len(names) - 1] for row in rows):
+        names.pop()
+    return DelimitedText(path, names, rows, lines)
 
 
 def _split(line: str, delimiter: str, place: str) -> list[str]:
