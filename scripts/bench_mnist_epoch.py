@@ -2,20 +2,23 @@
 
 run.py is timed from outside, between its progress lines, so its side includes Lightning,
 validation, the history, a sample grid and offline W&B. The bare loop does none of these, and is
-the faster of an eager and a compiled form.
+the faster of an eager and a compiled form. After each of its epochs run.py is paused for one of
+each bare form, because a shared machine's speed drifts by more than the difference to be measured.
 """
 
 import os
+import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
 import torch
-from timing import best_seconds, report
+from timing import report, seconds_for
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
@@ -25,7 +28,7 @@ from spreadlab.runs.hardware import choose_hardware
 
 RUN_PY = Path(__file__).parent.parent / "run.py"
 EXPERIMENT = "experiment=mnist_gaussian"
-EPOCHS = 4
+EPOCHS = 7
 SIGMA, BATCH_SIZE, LATENT = 0.3, 100, 64
 
 
@@ -57,23 +60,32 @@ def bare_epoch(images: Tensor, compile: bool) -> Callable[[], None]:
     return epoch
 
 
-def epoch_through_run_py() -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        settings = [f"schedule.epochs={EPOCHS + 1}", "first_stage.epochs=0", "fid.enabled=false"]
-        command = [sys.executable, str(RUN_PY), EXPERIMENT, *settings]
-        environment = os.environ | {"WANDB_MODE": "offline"}
-        with subprocess.Popen(
-            command,
+def epochs_through_run_py() -> Iterator[float]:
+    """The seconds of each epoch but the first. run.py is paused until the next is asked for."""
+    settings = [f"schedule.epochs={EPOCHS + 1}", "first_stage.epochs=0", "fid.enabled=false"]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(
+            [sys.executable, str(RUN_PY), EXPERIMENT, *settings],
             cwd=scratch,
-            env=environment,
+            env=os.environ | {"WANDB_MODE": "offline", "WANDB_SILENT": "true"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-        ) as process:
-            lines = [(time.perf_counter(), line) for line in process.stdout or ()]
+        ) as process,
+    ):
+        started, line = None, ""
+        for line in process.stdout or ():
+            if ": epoch " in line:
+                if started:
+                    process.send_signal(signal.SIGSTOP)
+                    try:
+                        yield time.perf_counter() - started
+                    finally:
+                        process.send_signal(signal.SIGCONT)
+                started = time.perf_counter()
     if process.returncode:
-        raise SystemExit("".join(line for _, line in lines))
-    return min(b - a for a, b in pairwise(at for at, line in lines if ": epoch " in line))
+        raise SystemExit(line)
 
 
 def main() -> None:
@@ -81,14 +93,18 @@ def main() -> None:
     pixels = build(compose([EXPERIMENT]).data).splits["train"]
     images = to_unit_range(pixels, choose_hardware().device).flatten(1)
     loops = {"eager": bare_epoch(images, False), "compiled": bare_epoch(images, True)}
-    before = best_seconds(loops, rounds=EPOCHS // 2)
-    ours = epoch_through_run_py()
-    after = best_seconds(loops, rounds=EPOCHS // 2)
-    bare = {name: min(before[name], after[name]) for name in loops}
+    loops["compiled"]()  # compiles it
+    rounds = [
+        {"ours": ours} | {name: seconds_for(loop) for name, loop in loops.items()}
+        for ours in epochs_through_run_py()
+    ]
+    median = {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+    fastest = min(loops, key=median.__getitem__)
     report(
         "MNIST epoch, time over a bare loop's",
-        f"{ours:.2f} s against {bare['eager']:.2f} s eager and {bare['compiled']:.2f} s compiled",
-        ratio=ours / min(bare.values()),
+        f"{median['ours']:.2f} s against {median['eager']:.2f} s eager and "
+        f"{median['compiled']:.2f} s compiled",
+        ratio=statistics.median(one["ours"] / one[fastest] for one in rounds),
         at_most=1.15,
     )
 
