@@ -6,12 +6,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import yaml
 from filelock import FileLock
 
 from spreadlab.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @contextmanager
@@ -39,6 +42,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_figure(path: Path, figure: "Figure") -> Path:
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=100)
+    return path
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

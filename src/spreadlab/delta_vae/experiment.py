@@ -9,7 +9,6 @@ import torch
 from omegaconf import DictConfig
 
 from spreadlab.data import ImageSet
-from spreadlab.data.images import fixed_subset
 from spreadlab.delta_vae import evaluation, pictures
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.module import DeltaVAEModule
@@ -97,7 +96,7 @@ class DeltaVAEExperiment(Experiment):
         shown = [pictures.save_samples(vae.model, folder), pictures.save_spread(vae, folder)]
         if len(held_out):
             metrics |= evaluation.residual_metrics(vae, held_out)
-            reconstructions = pictures.save_reconstructions(vae, fixed_subset(held_out, 32), folder)
+            reconstructions = pictures.save_reconstructions(vae, held_out, folder)
             shown += [reconstructions] if self.data.shareable else []
         if self.fid:
             log.info("Computing FID on %d samples.", self.fid.samples)

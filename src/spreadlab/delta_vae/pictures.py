@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torchvision.utils import make_grid, save_image
 
-from spreadlab.data.images import Pixels, to_pixels, to_unit_range
+from spreadlab.data.images import Pixels, fixed_subset, to_pixels, to_unit_range
 from spreadlab.delta_vae.evaluation import measuring
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.networks import Autoencoder
-from spreadlab.files import atomic_write
+from spreadlab.files import atomic_write, write_figure
 
 COLUMNS = 8
 PANEL_COLUMNS = 10
@@ -25,7 +25,8 @@ def save_samples(model: Autoencoder, folder: Path) -> Path:
 
 def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
     """Rows of real images, each above the row of its reconstructions."""
-    count = min(len(pixels), COLUMNS**2 // 2)
+    pixels = fixed_subset(pixels, COLUMNS**2 // 2)
+    count = len(pixels)
     columns = min(count, COLUMNS)
     with measuring(vae) as device:
         images = to_unit_range(pixels[: count - count % columns], device)
@@ -56,10 +57,7 @@ def save_spread(vae: DeltaVAE, folder: Path) -> Path:
         axis.set_title(title, loc="left", fontsize=9)
         axis.set_anchor("W")
         axis.set_axis_off()
-    path = folder / "spread.png"
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=100)
-    return path
+    return write_figure(folder / "spread.png", figure)
 
 
 def _save_grid(images: Tensor, path: Path, columns: int = COLUMNS) -> Path:

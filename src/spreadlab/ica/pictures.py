@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from spreadlab.files import atomic_write
+from spreadlab.files import write_figure
 from spreadlab.ica.mixture import Matrix
 
 MAX_TRACES = 32
@@ -18,7 +18,7 @@ def save_error_curve(errors: list[float], peers: dict[str, float], folder: Path)
         axis.axhline(error, color=f"C{number}", linestyle="--", label=name)
     axis.set(xlabel="Iteration", ylabel="Relative error of A")
     axis.legend()
-    return _save(figure, folder / "error.png")
+    return write_figure(folder / "error.png", figure)
 
 
 def save_sources(sources: Matrix, folder: Path) -> Path:
@@ -30,10 +30,4 @@ def save_sources(sources: Matrix, folder: Path) -> Path:
         axis.set(ylabel=str(number), yticks=[], xlim=(0, len(trace)))
     figure.supxlabel("Sample")
     figure.supylabel("Source")
-    return _save(figure, folder / "sources.png")
-
-
-def _save(figure: Figure, path: Path) -> Path:
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=100)
-    return path
+    return write_figure(folder / "sources.png", figure)
