@@ -23,6 +23,7 @@ bench: $(ENVIRONMENT)
 	$(PYTHON) scripts/bench_mnist_epoch.py
 	$(PYTHON) scripts/bench_inception.py
 	$(PYTHON) scripts/bench_e_step.py
+	$(PYTHON) scripts/bench_belief_net.py
 
 .venv/.installed: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv

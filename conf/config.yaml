@@ -1,17 +1,18 @@
 # Later entries override earlier ones, and the command line overrides them all.
 defaults:
   - _self_
+  - logger: wandb
   - data: null
   - model: null
   - spread: null
   - map: null
   - objective: null
   - trainer: default
-  - logger: wandb
   - recipe: null
   - experiment: null
   - scale: paper
   - optional scale/recipe: ${recipe}_${scale}
+  - optional scale/data: ${data}_${scale}
   - override hydra/job_logging: stdout
 
 seed: 0

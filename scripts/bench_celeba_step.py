@@ -19,7 +19,7 @@ from spreadlab.delta_vae.module import DeltaVAEModule
 from spreadlab.runs.config import build, compose
 from spreadlab.runs.hardware import Hardware, choose_hardware
 
-STEPS, WARM_UP_STEPS = 10, 3
+STEPS, WARM_UP_STEPS = 10, 5
 STEPS_PER_EPOCH = 162_770 // 100
 # The time of a step does not depend on what the images show.
 PIXELS = np.random.RandomState(0).randint(256, size=(1000, 64, 64, 3)).astype(np.uint8)
@@ -51,7 +51,6 @@ def tuned_step(cfg: DictConfig, hardware: Hardware) -> Callable[[], object]:
     schedule, alternation = build(cfg.schedule), build(cfg.alternation)
     module = DeltaVAEModule(build_vae(cfg), data, schedule, alternation, hardware, cfg.seed)
     module.to(hardware.device).configure_optimizers()
-    module.manual_backward = torch.Tensor.backward  # type: ignore[method-assign]
     return module.advance
 
 

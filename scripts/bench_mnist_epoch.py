@@ -4,6 +4,7 @@ run.py is timed from outside, between its progress lines, so its side includes L
 validation, the history, a sample grid and offline W&B. The bare loop does none of these, and is
 the faster of an eager and a compiled form. After each of its epochs run.py is paused for one of
 each bare form, because a shared machine's speed drifts by more than the difference to be measured.
+Arguments are overrides for run.py.
 """
 
 import os
@@ -66,7 +67,7 @@ def epochs_through_run_py() -> Iterator[float]:
     with (
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(
-            [sys.executable, str(RUN_PY), EXPERIMENT, *settings],
+            [sys.executable, str(RUN_PY), EXPERIMENT, *settings, *sys.argv[1:]],
             cwd=scratch,
             env=os.environ | {"WANDB_MODE": "offline", "WANDB_SILENT": "true"},
             stdout=subprocess.PIPE,

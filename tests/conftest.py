@@ -12,8 +12,12 @@ from spreadlab.runs.config import compose
 
 CELEBA_IDS = [*range(1, 12), 162_770, 162_771, 170_000, 182_637, 182_638, 190_000, 202_599]
 TINY = {
-    "mnist": "model.width=16 model.latent_dim=4 schedule.epochs=4 alternation.model_epochs=2",
-    "celeba": "model.width=2 model.latent_dim=4 schedule.epochs=2 first_stage.epochs=2",
+    "mnist": "model.width=16 model.latent_dim=4 schedule.epochs=4 alternation.model_epochs=2 "
+    "schedule.validation_images=5",
+    "celeba": "model.width=2 model.latent_dim=4 schedule.epochs=2 first_stage.epochs=2 "
+    "schedule.validation_images=5",
+    "sbn": "model.latents=[4] model.hidden=[4] schedule.epochs=4 schedule.curve_images=5 "
+    "likelihood.samples=4 noise_study.alphas=[]",
 }
 
 
@@ -83,7 +87,6 @@ def tiny_arguments(celeba_root):
             f"data.root={celeba_root}",
             "schedule.steps_per_epoch=3",
             "schedule.batch_size=5",
-            "schedule.validation_images=5",
             "trainer.accelerator=cpu",
             "trainer.precision=float32",
             *TINY[data].split(),

@@ -16,7 +16,7 @@ def test_every_package_is_in_the_wheel():
 def test_the_mathematics_imports_no_framework():
     program = (
         "import sys, spreadlab, spreadlab.delta_vae;"
-        "spreadlab.spread, spreadlab.frechet_distance, spreadlab.SpreadICA;"
+        "spreadlab.spread, spreadlab.frechet_distance, spreadlab.SpreadICA, spreadlab.alpha_bound;"
         "print(*{'hydra', 'omegaconf', 'pytorch_lightning', 'wandb'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

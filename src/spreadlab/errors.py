@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from numbers import Real
 
 
 class SpreadlabError(Exception):
@@ -20,6 +21,11 @@ def require_positive(name: str, value: object) -> None:
 def require_count(name: str, value: object, at_least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < at_least:
         raise InputError(f"{name} is {value!r}. Set it to a whole number of at least {at_least}.")
+
+
+def require_fraction(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} is {value!r}. Set it to a number from 0 to 1.")
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -107,6 +107,19 @@ def test_a_first_stage_is_not_shared_across_settings(tiny, change):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
+def test_a_replayed_graph_trains_as_eager_steps_do(tiny, experiment):
+    settings = ["trainer.accelerator=cuda", "schedule.steps_per_epoch=6", "schedule.decay_steps=9"]
+    settings.append("schedule.decay=0.5")
+    runs = [
+        train(tiny(experiment, *settings, f"trainer.capture={on}", f"run_dir={on}/run"))
+        for on in (True, False)
+    ]
+    losses = [[float(row["train_loss"]) for row in history_of(run)] for run in runs]
+    assert losses[0] == pytest.approx(losses[1], rel=2e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
 def test_the_tuned_gpu_path_agrees_with_the_cpu(tiny, experiment):
     tuned = ["trainer.accelerator=cuda", "trainer.precision=auto", "trainer.compile=true"]
     on_gpu, on_cpu = train(tiny(experiment, *tuned)), train(tiny(experiment))

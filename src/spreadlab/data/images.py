@@ -1,6 +1,7 @@
 """Images as they are stored, bytes shaped (N, H, W, C), and as the models see them."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,8 @@ class ImageSet:
 
     `fingerprint` depends on the pixels and the split alone, so the same images match wherever
     and however they were stored. `complete` is false for part of a published data set.
-    Unless it is `shareable`, pictures of its images never leave the run directory.
+    Unless it is `shareable`, pictures of its images never leave the run directory. With
+    `binarise_afresh`, its training pixels are probabilities from which each batch is drawn.
     """
 
     name: str
@@ -29,6 +31,7 @@ class ImageSet:
     preprocessing: str
     complete: bool
     shareable: bool
+    binarise_afresh: bool = False
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -70,6 +73,12 @@ def to_unit_range(pixels: Pixels | Tensor, device: torch.device | None = None) -
     """Bytes (N, H, W, C) to floats (N, C, H, W) in [0, 1], channels-last in memory."""
     stored = pixels if isinstance(pixels, Tensor) else torch.tensor(pixels, device=device)
     return stored.permute(0, 3, 1, 2).float().div_(255)
+
+
+def batches_of(pixels: Pixels, size: int, device: torch.device) -> Iterator[Tensor]:
+    """Every image once and in order, as `to_unit_range` gives it."""
+    for start in range(0, len(pixels), size):
+        yield to_unit_range(pixels[start : start + size], device)
 
 
 def to_pixels(images: Tensor) -> Pixels:

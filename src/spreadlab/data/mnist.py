@@ -1,4 +1,5 @@
-"""MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges."""
+"""MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges; and in the same format
+Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf."""
 
 import gzip
 import struct
@@ -7,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from torchvision.datasets import MNIST
+from torchvision.datasets import MNIST, FashionMNIST
 
 from spreadlab.data.images import SPLITS, ImageSet, Pixels, fingerprint
 from spreadlab.errors import InputError
@@ -25,9 +26,23 @@ def load_mnist(root: str | Path, download: bool = True, bundled_sample: bool = F
 
     The last 5,000 of the 60,000 training images are the validation split.
     """
-    splits = _bundled_splits() if bundled_sample else _splits(Path(root).expanduser(), download)
+    if bundled_sample:
+        return _image_set("mnist", _bundled_splits())
+    root = Path(root).expanduser()
+    folders = [root / "MNIST" / "raw", root / "MNIST", root / "raw", root]
+    return _image_set("mnist", _splits(MNIST, root, folders, download))
+
+
+def load_fashion_mnist(root: str | Path, download: bool = True) -> ImageSet:
+    """Its files have MNIST's names, so they count only inside a folder called FashionMNIST."""
+    root = Path(root).expanduser()
+    folders = [root / "FashionMNIST" / "raw", root / "FashionMNIST"]
+    return _image_set("fashion_mnist", _splits(FashionMNIST, root, folders, download))
+
+
+def _image_set(name: str, splits: dict[str, Pixels]) -> ImageSet:
     return ImageSet(
-        name="mnist",
+        name=name,
         splits=splits,
         fingerprint=fingerprint(*splits.values()),
         preprocessing="none",
@@ -42,36 +57,36 @@ def _bundled_splits() -> dict[str, Pixels]:
         return {split: archive[split] for split in SPLITS}
 
 
-def _splits(root: Path, download: bool) -> dict[str, Pixels]:
-    if download and not all(_find(root, name) for name in ARCHIVES):
-        _download(root)
-    training, test = (_read(root, name) for name in ARCHIVES)
+def _splits(
+    source: type[MNIST], root: Path, folders: list[Path], download: bool
+) -> dict[str, Pixels]:
+    name = source.__name__
+    holder = "a folder" if root in folders else f"a folder with a subfolder {name}"
+    remedy = f"Set data.root to {holder} that holds {' and '.join(ARCHIVES)}, gzipped or not."
+    if download and not all(_find(folders, archive) for archive in ARCHIVES):
+        try:
+            with lock_for(root / name):
+                source(root, download=True)
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"{name} is not in {root}, and its download failed. {remedy}"
+            ) from error
+    parts = []
+    for archive in ARCHIVES:
+        if (path := _find(folders, archive)) is None:
+            raise InputError(f"{name}'s {archive} is not in {root}. {remedy}")
+        parts.append(_read(path))
+    training, test = parts
     boundary = len(training) - len(training) // 12
     return {"train": training[:boundary], "validation": training[boundary:], "test": test}
 
 
-def _find(root: Path, name: str) -> Path | None:
-    folders = (root / "MNIST" / "raw", root / "MNIST", root / "raw", root)
+def _find(folders: list[Path], name: str) -> Path | None:
     paths = (folder / f"{name}{suffix}" for folder in folders for suffix in ("", ".gz"))
     return next(filter(Path.is_file, paths), None)
 
 
-def _download(root: Path) -> None:
-    try:
-        with lock_for(root / "MNIST"):
-            MNIST(root, download=True)
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"MNIST is not in {root}, and its download failed. {_remedy()}") from error
-
-
-def _remedy() -> str:
-    return f"Set data.root to a folder that holds {' and '.join(ARCHIVES)}, gzipped or not."
-
-
-def _read(root: Path, name: str) -> Pixels:
-    path = _find(root, name)
-    if path is None:
-        raise InputError(f"MNIST's {name} is not in {root}. {_remedy()}")
+def _read(path: Path) -> Pixels:
     damaged = InputError(f"{path} is not a whole MNIST image file. Delete it and get it again.")
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()

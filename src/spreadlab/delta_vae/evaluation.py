@@ -1,26 +1,13 @@
 """Measuring a δ-VAE on held-out images."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
-import torch
-from torch import Tensor
 
-from spreadlab.data.images import Pixels, to_pixels, to_unit_range
+from spreadlab.data.images import Pixels, batches_of, to_pixels
 from spreadlab.delta_vae.model import DeltaVAE
-from spreadlab.delta_vae.networks import Autoencoder, evaluating
+from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.modes import measuring
 
 BATCH_SIZE = 250
-
-
-@contextmanager
-def measuring(vae: DeltaVAE) -> Iterator[torch.device]:
-    """Evaluation mode with the same noise every time, leaving training's random state alone."""
-    device = next(vae.parameters()).device
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), evaluating(vae):
-        torch.manual_seed(0)
-        yield device
 
 
 def held_out_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
@@ -32,7 +19,7 @@ def held_out_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
         return {}
     loss = bound = 0.0
     with measuring(vae) as device:
-        for images in _batches(pixels, device):
+        for images in batches_of(pixels, BATCH_SIZE, device):
             loss += vae(images).loss.sum().item()
             bound += vae.spread_bound(images).sum().item()
     return {"loss": loss / len(pixels), "spread_bound": bound / len(pixels)}
@@ -46,7 +33,7 @@ def residual_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
     """
     plain = mapped = 0.0
     with measuring(vae) as device:
-        for images in _batches(pixels, device):
+        for images in batches_of(pixels, BATCH_SIZE, device):
             decoded = vae.reconstruct(images)
             plain += (images - decoded).square().sum().item()
             mapped += (vae.map(images) - vae.map(decoded)).square().sum().item()
@@ -59,8 +46,3 @@ def spread_statistics(vae: DeltaVAE) -> dict[str, float]:
 
 def sample_pixels(model: Autoencoder, n: int, seed: int) -> Pixels:
     return np.concatenate([to_pixels(images) for images in model.sample_batches(n, seed)])
-
-
-def _batches(pixels: Pixels, device: torch.device) -> Iterator[Tensor]:
-    for start in range(0, len(pixels), BATCH_SIZE):
-        yield to_unit_range(pixels[start : start + BATCH_SIZE], device)

@@ -1,5 +1,6 @@
 """The Lightning shell that trains a δ-VAE."""
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from spreadlab.delta_vae.pictures import save_samples
 from spreadlab.delta_vae.schedule import Alternation, EpochPlan, Phase, Schedule
 from spreadlab.runs.hardware import Hardware
 from spreadlab.runs.module import ResumableModule
+from spreadlab.runs.optimisers import adam, set_rate
 
 
 class DeltaVAEModule(ResumableModule):
@@ -45,6 +47,7 @@ class DeltaVAEModule(ResumableModule):
         self.alternation = alternation
         self.validation = fixed_subset(data.splits["validation"], schedule.validation_images)
         self._measure = hardware.compiled(self._measure_eagerly)
+        self._updates = {phase: hardware.captured(partial(self._update, phase)) for phase in Phase}
         self._phase: Phase | None = None
 
     @property
@@ -52,26 +55,20 @@ class DeltaVAEModule(ResumableModule):
         return self.vae.model
 
     def build_optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        rate = self.schedule.learning_rate
         optimisers: dict[str, torch.optim.Optimizer] = {
-            Phase.MODEL.value: torch.optim.Adam(self.model.parameters(), rate, fused=True)
+            Phase.MODEL.value: adam(self.model.parameters(), self.schedule.learning_rate)
         }
         if self.alternation:
-            optimisers[Phase.SPREAD.value] = torch.optim.Adam(
+            optimisers[Phase.SPREAD.value] = adam(
                 self.vae.spread_parameters(), self.alternation.learning_rate, maximize=True
             )
         return optimisers
 
     def advance(self) -> Tensor:
         images = self.batches[self.step]
-        self.optimisers[Phase.MODEL].param_groups[0]["lr"] = self.schedule.rate_at(self.step)
+        set_rate(self.optimisers[Phase.MODEL], self.schedule.rate_at(self.step))
         for phase in self.plan[self.epoch]:
-            self._enter(phase)
-            with self.vae.model.computing_in(self.hardware.dtype):
-                loss, measurements = self._measure(images)
-            self.manual_backward(loss)
-            self.optimisers[phase].step()
-            self.optimisers[phase].zero_grad()
+            measurements = self._updates[phase](images)
         return measurements
 
     def describe_epoch(self, means: list[float]) -> dict[str, float | str]:
@@ -89,6 +86,15 @@ class DeltaVAEModule(ResumableModule):
 
     def preview(self, folder: Path) -> list[Path]:
         return [save_samples(self.vae.model, folder)]
+
+    def _update(self, phase: Phase, images: Tensor) -> Tensor:
+        self._enter(phase)
+        with self.vae.model.computing_in(self.hardware.dtype):
+            loss, measurements = self._measure(images)
+        loss.backward()
+        self.optimisers[phase].step()
+        self.optimisers[phase].zero_grad()
+        return measurements
 
     def _measure_eagerly(self, images: Tensor) -> tuple[Tensor, Tensor]:
         means = torch.stack(self.vae(images)).mean(dim=1)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError, require_choice, require_count
+from spreadlab.modes import evaluating
 
 SAMPLING_BATCH_SIZE = 100
 
@@ -157,19 +158,6 @@ class ConvAutoencoder(Autoencoder):
         features = widths[-1] * (rows // 16) * (columns // 16)
         super().__init__(trunk, features, decoder, latent_dim, encoder_variance)
         self.to(memory_format=torch.channels_last)
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Running statistics and no gradients, then back to the mode that `module` was in."""
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 def _normalised(layer: nn.Module, channels: int) -> nn.Sequential:

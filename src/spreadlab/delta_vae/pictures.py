@@ -4,23 +4,18 @@ from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
-from torchvision.utils import make_grid, save_image
+from torchvision.utils import make_grid
 
 from spreadlab.data.images import Pixels, fixed_subset, to_pixels, to_unit_range
-from spreadlab.delta_vae.evaluation import measuring
 from spreadlab.delta_vae.model import DeltaVAE
-from spreadlab.delta_vae.networks import Autoencoder
-from spreadlab.files import atomic_write, write_figure
+from spreadlab.files import write_figure
+from spreadlab.grids import COLUMNS, GRID_SEED, save_grid, save_samples
+from spreadlab.modes import measuring
 
-COLUMNS = 8
+__all__ = ["save_reconstructions", "save_samples", "save_spread"]
+
 PANEL_COLUMNS = 10
 MAX_PANEL_IMAGES = 20
-GRID_SEED = 0  # not the run's seed: every grid shows the same latent codes
-
-
-def save_samples(model: Autoencoder, folder: Path) -> Path:
-    return _save_grid(model.sample(COLUMNS**2, GRID_SEED), folder / "samples.png")
 
 
 def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
@@ -32,7 +27,7 @@ def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
         images = to_unit_range(pixels[: count - count % columns], device)
         rows = zip(images.split(columns), vae.reconstruct(images).split(columns), strict=True)
         interleaved = torch.cat([row for pair in rows for row in pair])
-    return _save_grid(interleaved, folder / "reconstructions.png", columns)
+    return save_grid(interleaved, folder / "reconstructions.png", columns)
 
 
 def save_spread(vae: DeltaVAE, folder: Path) -> Path:
@@ -58,9 +53,3 @@ def save_spread(vae: DeltaVAE, folder: Path) -> Path:
         axis.set_anchor("W")
         axis.set_axis_off()
     return write_figure(folder / "spread.png", figure)
-
-
-def _save_grid(images: Tensor, path: Path, columns: int = COLUMNS) -> Path:
-    with atomic_write(path) as file:
-        save_image(images, file, format="png", nrow=columns)
-    return path

@@ -28,18 +28,23 @@ class Outcome:
     """`pictures` are those that may be uploaded and kept in `results/`.
 
     `history` is for an experiment without a module, and `provenance` overrides `train`'s own.
+    `tables` are named lists of rows, for measurements that are more than one number.
     """
 
     metrics: dict[str, float]
     pictures: list[Path]
     provenance: dict[str, Any]
     history: list[Row] = field(default_factory=list)
+    tables: dict[str, list[dict[str, float]]] = field(default_factory=dict)
 
 
 class Experiment(ABC):
     @abstractmethod
     def __init__(self, cfg: DictConfig, hardware: Hardware):
-        """Check every setting and input, so that nothing is found missing after training."""
+        """Check every setting and input, so that nothing is found missing after training.
+
+        It may fill in settings that follow from the data: `cfg` is a copy.
+        """
 
     @abstractmethod
     def fingerprints(self) -> dict[str, str]:

@@ -8,8 +8,10 @@ from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
 
 from spreadlab.errors import InputError, require_choice
+from spreadlab.runs.graphs import CapturedStep
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ class Hardware:
     device: torch.device
     precision: str
     compile: bool
+    capture: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -33,6 +36,10 @@ class Hardware:
             return torch.compile(function, dynamic=False)
         return function
 
+    def captured(self, step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        """`step` replayed as a CUDA graph, if that was chosen; otherwise as it is."""
+        return CapturedStep(step) if self.capture else step
+
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         return {
@@ -40,11 +47,15 @@ class Hardware:
             "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": torch.get_num_threads(),
             "compiled": self.compile and _compiler_works(self.device),
+            "captured": self.capture,
         }
 
 
 def choose_hardware(
-    accelerator: str = "auto", precision: str = "auto", compile: bool | str = "auto"
+    accelerator: str = "auto",
+    precision: str = "auto",
+    compile: bool | str = "auto",
+    capture: bool = True,
 ) -> Hardware:
     require_choice("trainer.accelerator", accelerator, ("auto", "cpu", "cuda", "gpu"))
     require_choice("trainer.precision", precision, ("auto", "float32", "bfloat16"))
@@ -61,9 +72,8 @@ def choose_hardware(
             f"This {device.type} device would emulate bfloat16, many times slower than float32. "
             "Set trainer.precision=auto."
         )
-    return Hardware(
-        device, precision, on_gpu if compile == "auto" else str(compile).lower() == "true"
-    )
+    compile = on_gpu if compile == "auto" else str(compile).lower() == "true"
+    return Hardware(device, precision, compile, capture and on_gpu)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -21,6 +21,7 @@ CIRCUMSTANCES = (
     "run_dir",
     "stages_dir",
     "trainer.accelerator",
+    "trainer.capture",
     "trainer.compile",
 )
 NOT_IN_NAME = ("logger", "trainer")  # groups; whatever settings they hold count by their values

@@ -1,8 +1,9 @@
 """`result.json`: written last, so that it marks a run complete."""
 
+import json
 import platform
 import subprocess
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
@@ -48,13 +49,18 @@ def require_known_format(path: Path, content: dict[str, Any]) -> None:
 
 
 def code_provenance() -> dict[str, Any]:
-    """The commit is None for an installed copy, even one that lies inside another repository."""
+    """An installed copy has a commit only if it came from a git URL, whatever it lies inside."""
     in_checkout = bool(_git("ls-files", "--", __file__))
     return {
-        "commit": _git("rev-parse", "HEAD") if in_checkout else None,
+        "commit": _git("rev-parse", "HEAD") if in_checkout else _installed_commit(),
         "uncommitted_changes": in_checkout and bool(_git("status", "--short", ":/src", ":/conf")),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
     }
+
+
+def _installed_commit() -> str | None:
+    origin = json.loads(distribution("spreadlab").read_text("direct_url.json") or "{}")
+    return origin.get("vcs_info", {}).get("commit_id")
 
 
 def _git(*arguments: str) -> str | None:

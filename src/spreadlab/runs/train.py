@@ -1,5 +1,6 @@
 """The one way from a configuration to a finished run."""
 
+import copy
 import logging
 import time
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ def train(cfg: DictConfig) -> FinishedRun:
     folder = Path(str(cfg.run_dir or RUNS / run_name(cfg, overrides))).expanduser()
     tracker: Tracker = build(cfg.logger)
     hardware = choose_hardware(**cfg.trainer)
+    cfg = copy.deepcopy(cfg)
     experiment: Experiment = hydra.utils.get_class(cfg.family)(cfg, hardware)
 
     with claim(folder, as_dict(cfg), experiment.fingerprints(), overrides):
@@ -95,6 +97,7 @@ def _complete(
         "scale": cfg.scale,
         "seed": cfg.seed,
         "metrics": outcome.metrics,
+        "tables": outcome.tables,
         "provenance": {
             **code,
             "hardware": hardware.describe(),

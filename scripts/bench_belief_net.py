@@ -1,0 +1,120 @@
+"""An epoch of `sbn_alpha_vimco` at the paper's size, against a straightforward eager form.
+
+That form has the same networks and the same gradients, which is checked first. It repeats each
+image for every sample, uses torch.distributions, and builds each leave-one-out bound in full.
+Arguments are overrides, as for run.py: trainer.compile=true, trainer.precision=float32.
+"""
+
+import copy
+import math
+import sys
+from collections.abc import Callable
+
+import torch
+from timing import best_seconds, report
+from torch import Tensor, nn
+from torch.distributions import Bernoulli
+
+from spreadlab.data.batches import BatchStream
+from spreadlab.runs.config import build, compose
+from spreadlab.runs.hardware import choose_hardware
+from spreadlab.vimco import Schedule, SigmoidBeliefNet
+from spreadlab.vimco.module import BeliefNetModule
+
+STEPS_PER_EPOCH, WARM_UP_STEPS = 500, 5
+PARTS = 10  # the two sides take turns, a tenth of an epoch each
+TOLERANCE = 1e-8
+
+
+def plain_loss(net: SigmoidBeliefNet, images: Tensor) -> Tensor:
+    groups, size, power = net.groups, net.group_size, 1 - net.alpha
+
+    def bound(group_bounds: Tensor) -> Tensor:
+        return ((power * group_bounds).logsumexp(-1) - math.log(groups)) / power
+
+    x = images.flatten(1)[:, None].repeat(1, groups * size, 1)
+    q = Bernoulli(logits=net.proposal[0](x - net.pixel_means), validate_args=False)
+    h = (torch.rand_like(q.probs) < q.probs).to(x)
+    log_q = q.log_prob(h).sum(-1).view(-1, groups, size)
+    likelihood = Bernoulli(logits=net.decoder[0](h), validate_args=False).log_prob(x).sum(-1)
+    prior = Bernoulli(logits=net.prior_logits, validate_args=False).log_prob(h).sum(-1)
+    log_w = (likelihood + prior).view_as(log_q) - log_q
+    group_bounds = log_w.logsumexp(-1) - math.log(size)
+    estimate = bound(group_bounds)
+    with torch.no_grad():
+        others = (log_w.sum(-1, keepdim=True) - log_w) / (size - 1)
+        same_sample, same_group = (torch.eye(n, device=x.device).bool() for n in (size, groups))
+        replaced = torch.where(same_sample, others[..., None], log_w[..., None, :])
+        replaced = replaced.logsumexp(-1, keepdim=True) - math.log(size)
+        without = bound(torch.where(same_group[:, None], replaced, group_bounds[:, None, None]))
+        signals = estimate[:, None, None] - without
+    return -(estimate + (signals * log_q).sum((1, 2))).mean()
+
+
+def gradient_difference(net: SigmoidBeliefNet, images: Tensor) -> float:
+    """Relative, in float64 and from the same draws."""
+    net, images = copy.deepcopy(net).cpu().double(), images.cpu().double()
+    learned = [parameter for parameter in net.parameters() if parameter.requires_grad]
+    gradients = []
+    for loss in (lambda: plain_loss(net, images), lambda: net.loss(images).mean()):
+        torch.manual_seed(0)
+        gradients.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss(), learned)]))
+    return ((gradients[0] - gradients[1]).norm() / gradients[0].norm()).item()
+
+
+def plain_step(
+    net: SigmoidBeliefNet, batches: BatchStream, plan: Schedule
+) -> Callable[[int], None]:
+    optimiser = torch.optim.Adam(net.parameters(), plan.learning_rate)
+
+    def step(number: int) -> None:
+        plain_loss(net, batches[number]).backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 5)
+        nn.utils.clip_grad_value_(net.parameters(), 1)
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+def tuned_step(module: BeliefNetModule) -> Callable[[int], None]:
+    module.configure_optimizers()
+
+    def step(number: int) -> None:
+        module.step = number
+        module.advance()
+
+    return step
+
+
+def part_of_an_epoch(step: Callable[[int], None]) -> Callable[[], object]:
+    numbers = iter(range(WARM_UP_STEPS + STEPS_PER_EPOCH))
+    for _ in range(WARM_UP_STEPS):
+        step(next(numbers))
+    return lambda: [step(next(numbers)) for _ in range(STEPS_PER_EPOCH // PARTS)]
+
+
+def main() -> None:
+    torch.set_flush_denormal(True)  # as run.py does
+    # The time of a step does not depend on which digits it sees.
+    cfg = compose(["experiment=sbn_alpha_vimco", "data.bundled_sample=true", *sys.argv[1:]])
+    hardware = choose_hardware(**cfg.trainer)
+    net, data, schedule = build(cfg.model).to(hardware.device), build(cfg.data), build(cfg.schedule)
+    net.start_at(torch.from_numpy(data.splits["train"].mean(axis=0) / 255))
+    module = BeliefNetModule(copy.deepcopy(net), data, schedule, hardware, cfg.seed)
+    difference = gradient_difference(net, module.batches[0])
+    steps = {"plain": plain_step(net, module.batches, schedule), "ours": tuned_step(module)}
+    best = best_seconds({name: part_of_an_epoch(step) for name, step in steps.items()}, PARTS)
+    report(
+        f"Belief net epoch, {hardware.device.type}, {hardware.precision}",
+        f"{PARTS * best['ours']:.2f} s against {PARTS * best['plain']:.2f} s plain, "
+        f"gradients equal to {difference:.0e}",
+        ratio=best["plain"] / best["ours"],
+        at_least=2,
+    )
+    if difference > TOLERANCE:
+        raise SystemExit(f"The gradients differ by more than {TOLERANCE}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,174 @@
+"""Binary images, for belief nets. They are stored like any others, as the bytes 0 and 255."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from spreadlab.data.images import CHUNK, SPLITS, ImageSet, Pixels, fingerprint
+from spreadlab.data.mnist import SIDE, load_fashion_mnist, load_mnist
+from spreadlab.errors import InputError
+from spreadlab.files import lock_for
+
+FIXED_URL = "https://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist"
+FIXED_FILES = tuple(f"binarized_mnist_{part}.amat" for part in ("train", "valid", "test"))
+FIXED_COUNTS = (50_000, 10_000, 10_000)
+FIXED_REMEDY = f"Set data.root to a folder that holds {', '.join(FIXED_FILES)}, from {FIXED_URL}."
+LEAST_ROWS = 20  # two for each held-out split
+MOST_VALUES = 2**31
+MOST_COLUMNS = 2**16
+
+
+def load_binarized_mnist(
+    root: str | Path, download: bool = True, bundled_sample: bool = False
+) -> ImageSet:
+    """The fixed binarisation of MNIST, by Hugo Larochelle and Iain Murray.
+
+    The bundled sample is not part of it, and is binarised here in the same way.
+    """
+    if bundled_sample:
+        sample = load_mnist(root, bundled_sample=True)
+        return _with_splits(sample, _drawn_once(sample, SPLITS), "binarised once")
+    root = Path(root).expanduser()
+    parts = [_read_amat(_find_amat(root, name, download)) for name in FIXED_FILES]
+    return ImageSet(
+        name="binarized_mnist",
+        splits=dict(zip(SPLITS, parts, strict=True)),
+        fingerprint=fingerprint(*parts),
+        preprocessing="none",
+        complete=tuple(map(len, parts)) == FIXED_COUNTS,
+        shareable=True,
+    )
+
+
+def load_dynamic_mnist(
+    root: str | Path, download: bool = True, bundled_sample: bool = False
+) -> ImageSet:
+    return _dynamic(load_mnist(root, download, bundled_sample))
+
+
+def load_dynamic_fashion_mnist(root: str | Path, download: bool = True) -> ImageSet:
+    return _dynamic(load_fashion_mnist(root, download))
+
+
+def load_binary_array(path: str | Path | None) -> ImageSet:
+    """A user's `.npy` file, with one example a row. Each held-out split is a fixed tenth."""
+    if path is None:
+        raise InputError("data=npy needs a file. Add data.path=FILE.npy.")
+    path = Path(str(path)).expanduser()
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}. Set data.path to a .npy file.") from None
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{path} is not a whole .npy file of numbers. Save one array with numpy.save."
+        ) from error
+    rows, columns = _picture_size(array.shape, path)
+    pixels = _binary_bytes(array, path).reshape(len(array), rows, columns, 1)
+    order = np.random.RandomState(0).permutation(len(pixels))
+    held_out = len(pixels) // 10
+    parts = [pixels[part] for part in np.split(order, [-2 * held_out, -held_out])]
+    return ImageSet(
+        name=path.stem,
+        splits=dict(zip(SPLITS, parts, strict=True)),
+        fingerprint=fingerprint(*parts),
+        preprocessing="split 80/10/10 at random",
+        complete=True,
+        shareable=False,
+    )
+
+
+def require_binary(data: ImageSet) -> None:
+    if not all(np.isin(data.splits[split], (0, 255)).all() for split in SPLITS[1:]):
+        raise InputError(
+            f"The {data.name} images are not binary, as a belief net needs. Choose "
+            "data=binarized_mnist, data=dynamic_mnist, data=fashion_mnist or data=npy."
+        )
+
+
+def _dynamic(grey: ImageSet) -> ImageSet:
+    """Each grey level is a probability. Held-out images are drawn once, so that runs compare."""
+    splits = grey.splits | _drawn_once(grey, SPLITS[1:])
+    method = "binarised afresh for each batch, and the held-out splits once"
+    return replace(_with_splits(grey, splits, method), binarise_afresh=True)
+
+
+def _drawn_once(grey: ImageSet, splits: tuple[str, ...]) -> dict[str, Pixels]:
+    random = np.random.RandomState(0)
+    levels = {split: random.randint(255, size=grey.splits[split].shape) for split in splits}
+    return {split: (levels[split] < grey.splits[split]) * np.uint8(255) for split in splits}
+
+
+def _with_splits(data: ImageSet, splits: dict[str, Pixels], method: str) -> ImageSet:
+    digest = fingerprint(*splits.values())
+    return replace(data, splits=splits, fingerprint=digest, preprocessing=method)
+
+
+def _find_amat(root: Path, name: str, download: bool) -> Path:
+    path = root / "binarized_mnist" / name
+    for candidate in (path, root / name):
+        if candidate.is_file():
+            return candidate
+    if not download:
+        raise InputError(f"{name} is not in {root}. {FIXED_REMEDY}")
+    try:
+        with lock_for(path):
+            if not path.exists():  # another job may have fetched it while this one waited
+                torch.hub.download_url_to_file(f"{FIXED_URL}/{name}", str(path))
+    except OSError as error:
+        raise InputError(
+            f"{name} is not in {root}, and its download failed. {FIXED_REMEDY}"
+        ) from error
+    return path
+
+
+def _read_amat(path: Path) -> Pixels:
+    damaged = InputError(f"{path} is not rows of 784 numbers. Delete it and get it again.")
+    try:
+        values = np.loadtxt(path, np.float32, ndmin=2, encoding="utf-8-sig")
+    except ValueError as error:
+        raise damaged from error
+    if values.shape[1] != SIDE * SIDE:
+        raise damaged
+    return _binary_bytes(values, path).reshape(-1, SIDE, SIDE, 1)
+
+
+def _picture_size(shape: tuple[int, ...], path: Path) -> tuple[int, int]:
+    """Rows and columns. They matter only for the pictures, so a vector is square if it can be."""
+    sides = [side for side in shape[1:] if side != 1]
+    if len(sides) not in (1, 2) or 0 in sides or shape[0] < LEAST_ROWS:
+        raise InputError(
+            f"{path} has shape {shape}. It needs at least {LEAST_ROWS} examples, "
+            "shaped (N, D) or (N, H, W)."
+        )
+    if math.prod(shape) > MOST_VALUES or math.prod(sides) > MOST_COLUMNS:
+        raise InputError(
+            f"{path} has shape {shape}. The limit is {MOST_COLUMNS:,} values an example and "
+            f"{MOST_VALUES:,} in all."
+        )
+    if len(sides) == 2:
+        return sides[0], sides[1]
+    side = math.isqrt(sides[0])
+    return (side, side) if side * side == sides[0] else (1, sides[0])
+
+
+def _binary_bytes(values: NDArray, path: Path) -> Pixels:
+    """Zeros and ones, or zeros and 255s as in a black-and-white image."""
+    remedy = "Binarise them first, as in numpy.save(FILE, x > 0.5)."
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds values of type {values.dtype}, not numbers. {remedy}")
+    on = 255 if values.max() == 255 else 1
+    pixels = np.empty(values.shape, np.uint8)
+    for start in range(0, len(values), CHUNK):
+        chunk = values[start : start + CHUNK]
+        if len(wrong := np.argwhere((chunk != 0) & (chunk != on))):
+            raise InputError(
+                f"The data in {path} are not binary: example {start + wrong[0][0]} has the value "
+                f"{chunk[tuple(wrong[0])]:g}. {remedy}"
+            )
+        pixels[start : start + CHUNK] = (chunk != 0) * np.uint8(255)
+    return pixels

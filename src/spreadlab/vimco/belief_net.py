@@ -1,0 +1,123 @@
+"""A sigmoid belief net and its proposal."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spreadlab.errors import InputError, require_count, require_fraction
+from spreadlab.modes import evaluating
+from spreadlab.vimco.bound import alpha_bound
+from spreadlab.vimco.estimator import require_control_variate, surrogate_loss
+from spreadlab.vimco.layers import BernoulliLayer, draw, log_prob
+
+SAMPLING_BATCH_SIZE = 100
+LEAST_PIXEL_MEAN = 1e-3  # a pixel that is never on in training may be on in a held-out image
+
+
+class SigmoidBeliefNet(nn.Module):
+    """p(x, h) and q(h|x) over binary images, with the bound that trains them.
+
+    `latents` are the sizes of the stochastic layers, from the image upward. Between any two
+    stochastic layers, each network has deterministic layers of the sizes in `hidden`. The bound
+    takes J = `groups` groups of K = `group_size` samples.
+
+    >>> net = SigmoidBeliefNet(image_shape=(1, 4, 4), latents=[8, 4], hidden=[])
+    >>> net.loss(torch.ones(10, 1, 4, 4)).shape
+    torch.Size([10])
+    """
+
+    pixel_means: Tensor
+
+    def __init__(
+        self,
+        image_shape: Sequence[int],
+        latents: Sequence[int] = (200,),
+        hidden: Sequence[int] = (200, 200, 200),
+        learn_prior: bool = False,
+        alpha: float = 0.75,
+        groups: int = 5,
+        group_size: int = 5,
+    ):
+        super().__init__()
+        if not latents:
+            raise InputError("model.latents is empty. Give a size for each layer, as in [200].")
+        for name, sizes in {"model.latents": latents, "model.hidden": hidden}.items():
+            for size in sizes:
+                require_count(f"A size in {name}", size)
+        require_fraction("model.alpha", alpha)
+        require_count("model.groups", groups)
+        require_count("model.group_size", group_size)
+        require_control_variate(groups, group_size)
+        self.image_shape = tuple(image_shape)
+        self.alpha, self.groups, self.group_size = alpha, groups, group_size
+
+        sizes = [math.prod(image_shape), *latents]
+        self.proposal = nn.ModuleList(
+            BernoulliLayer(below, hidden, above) for below, above in pairwise(sizes)
+        )
+        self.decoder = nn.ModuleList(
+            BernoulliLayer(above, hidden[::-1], below) for below, above in pairwise(sizes)
+        )
+        self.prior_logits = nn.Parameter(torch.zeros(sizes[-1]), requires_grad=learn_prior)
+        self.register_buffer("pixel_means", torch.zeros(sizes[0]))
+
+    @torch.no_grad()
+    def start_at(self, pixel_means: Tensor) -> None:
+        """Centre the proposal's input on the training data, and start the decoder at their mean."""
+        self.pixel_means.copy_(pixel_means.flatten())
+        self.get_parameter("decoder.0.output.bias").copy_(self.pixel_means.logit(LEAST_PIXEL_MEAN))
+
+    def forward(
+        self, images: Tensor, samples: int, dtype: torch.dtype | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """log p(x, h) and log q(h|x) for fresh draws of h: each (N, samples).
+
+        With a `dtype` the matrix products are in it; probabilities and their sums never are.
+        """
+        below = images.flatten(1)[:, None]  # one row an image: its proposal runs only once
+        given = below - self.pixel_means
+        log_p = log_q = images.new_zeros(())
+        for proposal, decoder in zip(self.proposal, self.decoder, strict=True):
+            logits = proposal(given, dtype)
+            above = draw(logits, samples)
+            log_q = log_q + log_prob(above, logits)
+            log_p = log_p + decoder.log_prob(below, above, dtype)  # type: ignore[operator]
+            below = given = above
+        return log_p + log_prob(below, self.prior_logits.expand(len(images), 1, -1)), log_q
+
+    def loss(self, images: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """−L for each image, with α-VIMCO's gradient."""
+        return surrogate_loss(*self.grouped(images, dtype), self.alpha)
+
+    def bound(self, images: Tensor) -> Tensor:
+        log_p, log_q = self.grouped(images)
+        return alpha_bound(log_p - log_q, self.alpha)
+
+    def grouped(self, images: Tensor, dtype: torch.dtype | None = None) -> tuple[Tensor, Tensor]:
+        """log p(x, h) and log q(h|x): each (N, J, K)."""
+        shape = (self.groups, self.group_size)
+        log_p, log_q = self(images, math.prod(shape), dtype)
+        return log_p.unflatten(1, shape), log_q.unflatten(1, shape)
+
+    def sample(self, n: int, seed: int = 0) -> Tensor:
+        """The probabilities p(x = 1 | h) for `n` draws of h, on the CPU: (n, C, H, W).
+
+        `torch.bernoulli` makes them binary. The i-th image does not depend on `n`.
+        """
+        require_count("n", n)
+        require_count("seed", seed, at_least=0)
+        top_down = list(self.decoder)[::-1]
+        streams = [np.random.RandomState([seed, depth]) for depth in range(len(top_down))]
+        batches = []
+        with evaluating(self):
+            for start in range(0, n, SAMPLING_BATCH_SIZE):
+                logits = self.prior_logits.expand(min(SAMPLING_BATCH_SIZE, n - start), 1, -1)
+                for layer, stream in zip(top_down, streams, strict=True):
+                    uniform = torch.from_numpy(stream.rand(*logits.shape)).to(logits)
+                    logits = layer(uniform.lt_(logits.sigmoid()))
+                batches.append(logits.sigmoid().cpu())
+        return torch.cat(batches).view(n, *self.image_shape)

@@ -1,0 +1,42 @@
+"""Scoring a belief net on held-out images, with batch norm's running statistics."""
+
+import math
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from spreadlab.data.images import Pixels, batches_of
+from spreadlab.modes import measuring
+from spreadlab.vimco.belief_net import SigmoidBeliefNet
+
+# The most samples held at once, which bounds the memory. On a CPU, few enough to stay in cache.
+CPU_SAMPLES, GPU_SAMPLES = 2_500, 100_000
+
+
+def mean_bound(net: SigmoidBeliefNet, pixels: Pixels) -> float:
+    """The net's own bound, in nats an image. It favours a small α, so it cannot rank runs."""
+    with measuring(net) as device:
+        size = max(1, _samples_at_once(device) // (net.groups * net.group_size))
+        bounds = [net.bound(images) for images in batches_of(pixels, size, device)]
+    return torch.cat(bounds).mean().item()
+
+
+def log_likelihoods(net: SigmoidBeliefNet, pixels: Pixels, samples: int) -> Tensor:
+    """log (1/S) Σ p(x, h) / q(h|x) for each image, whatever α, J and K trained the net: (N,)."""
+    estimates = []
+    with (
+        measuring(net) as device,
+        tqdm(total=len(pixels), desc="Log-likelihood", unit="image", disable=None) as progress,
+    ):
+        limit = _samples_at_once(device)
+        shares = [min(limit, samples - start) for start in range(0, samples, limit)]
+        for images in batches_of(pixels, max(1, limit // samples), device):
+            log_sums = [torch.sub(*net(images, share)).logsumexp(dim=1) for share in shares]
+            estimates.append(torch.stack(log_sums).logsumexp(dim=0) - math.log(samples))
+            progress.update(len(images))
+    return torch.cat(estimates).cpu()
+
+
+def _samples_at_once(device: torch.device) -> int:
+    return CPU_SAMPLES if device.type == "cpu" else GPU_SAMPLES

@@ -1,0 +1,97 @@
+"""A layer of independent binary units whose logits are a function of the layer beside it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, softplus
+
+LEAST_LOGIT = -60.0
+
+
+class BernoulliLayer(nn.Module):
+    """Logits through `hidden` ReLU layers with batch norm, or linear if there are none.
+
+    Tensors are (N, S, units), for S samples an image. S is 1 for what all samples share.
+    """
+
+    def __init__(self, inputs: int, hidden: Sequence[int], units: int):
+        super().__init__()
+        widths = [inputs, *hidden]
+        self.hidden = nn.Sequential()
+        for fan_in, fan_out in pairwise(widths):
+            self.hidden.append(nn.Linear(fan_in, fan_out, bias=False))
+            self.hidden.extend([nn.BatchNorm1d(fan_out), nn.ReLU(inplace=True)])
+        self.output = nn.Linear(widths[-1], units)
+
+    def forward(self, given: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """The logits. With a `dtype`, the products are in it, and the result is not."""
+        with _computing_in(given, dtype):
+            return self.output(self._features(given)).to(given.dtype)
+
+    def log_prob(self, values: Tensor, given: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """log p(values | given): (N, S)."""
+        with _computing_in(given, dtype):
+            features = self._features(given)
+        return _LinearLogProb.apply(
+            features.to(dtype or given.dtype), self.output.weight, self.output.bias, values
+        )
+
+    def _features(self, given: Tensor) -> Tensor:
+        return self.hidden(given.flatten(0, 1)).unflatten(0, given.shape[:2])
+
+
+def draw(logits: Tensor, samples: int) -> Tensor:
+    """Binary values (N, samples, units). On a CPU, `torch.bernoulli` takes four times as long."""
+    uniform = logits.new_empty(len(logits), samples, logits.shape[-1]).uniform_()
+    return uniform.lt_(logits.detach().sigmoid())
+
+
+def log_prob(values: Tensor, logits: Tensor) -> Tensor:
+    """Σ v·l − softplus(l). Logits that the samples share are never repeated for each."""
+    shared = logits.shape[1] == 1
+    products = (logits @ values.mT).squeeze(1) if shared else (values * logits).sum(dim=-1)
+    return products - softplus(logits).sum(dim=-1)
+
+
+def _computing_in(like: Tensor, dtype: torch.dtype | None) -> torch.autocast:
+    reduced = dtype not in (None, like.dtype)
+    return torch.autocast(like.device.type, dtype if reduced else None, enabled=reduced)
+
+
+class _LinearLogProb(torch.autograd.Function):
+    """A linear layer and `log_prob` in one, because the logits are a step's largest tensor.
+
+    Autograd would make six tensors of that size. Here there is one: the logits become the
+    log-probabilities and then the residuals v − σ(l) in place, and each sample's incoming gradient
+    scales the narrower side of the two products. On a CPU, σ and log together take a sixth of the
+    time of softplus.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, values: Tensor) -> Tensor:
+        weight = weight.to(features.dtype)
+        products = linear(features, weight).to(values.dtype)
+        signs = 2 * values - 1
+        signed = products.add_(bias).mul_(signs)  # σ of this is the probability of the unit's value
+        # log σ(s) is s itself long before σ(s) underflows, so what the clamp takes is added back.
+        clamped_away = signed.sum(dim=-1) - signed.clamp_(min=LEAST_LOGIT).sum(dim=-1)
+        log_probs = signed.sigmoid_().log_().sum(dim=-1) + clamped_away
+        if any(ctx.needs_input_grad):
+            residuals = torch.addcmul(signs, signs, signed.exp_(), value=-1, out=signed)
+            ctx.save_for_backward(features, weight, residuals.to(features.dtype))
+        return log_probs
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        features, weight, residuals = ctx.saved_tensors
+        scale = incoming.to(features.dtype)[..., None]
+        by_unit = residuals.flatten(0, 1).T
+        return (
+            (residuals @ weight).mul_(scale) if ctx.needs_input_grad[0] else None,
+            (by_unit @ (features * scale).flatten(0, 1)).to(incoming.dtype),
+            (by_unit @ scale.flatten()).to(incoming.dtype),
+            None,
+        )

@@ -1,0 +1,74 @@
+"""How noisy the bound and its gradient are as α varies, which the paper leaves open."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from spreadlab.data.images import Pixels, to_unit_range
+from spreadlab.modes import measuring
+from spreadlab.vimco.belief_net import SigmoidBeliefNet
+from spreadlab.vimco.estimator import surrogate_loss
+
+
+class Moments:
+    """The running mean of a vector and the variance of each element, by Welford's method."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = self._squares = torch.zeros(())
+
+    def add(self, values: Tensor) -> None:
+        self.count += 1
+        change = values - self.mean
+        self.mean = self.mean + change / self.count
+        self._squares = self._squares + change * (values - self.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._squares / (self.count - 1)
+
+    def signal_to_noise(self) -> float:
+        """‖E g‖ / √tr Cov g.
+
+        The squared length of a sample mean exceeds ‖E g‖² by tr Cov g / count, which is taken off.
+        """
+        noise = self.variance.sum().item()
+        signal = self.mean.square().sum().item() - noise / self.count
+        return (max(signal, 0) / noise) ** 0.5 if noise else 0.0
+
+
+def study_noise(
+    net: SigmoidBeliefNet, pixels: Pixels, alphas: Sequence[float], repeats: int
+) -> list[dict[str, float]]:
+    """A row for each α, from `repeats` draws of the net's J × K samples that all the α share.
+
+    The bound's mean and variance are those of one image, averaged over `pixels`. The gradients are
+    those of `pixels` as one batch.
+    """
+    networks = {"proposal": [*net.proposal.parameters()], "decoder": [*net.decoder.parameters()]}
+    parameters = [parameter for network in networks.values() for parameter in network]
+    sizes = [sum(map(Tensor.numel, network)) for network in networks.values()]
+    found = [(Moments(), Moments(), Moments()) for _ in alphas]
+    with measuring(net) as device, torch.enable_grad():
+        images = to_unit_range(pixels, device)
+        for _ in range(repeats):
+            log_p, log_q = net.grouped(images)
+            for alpha, all_moments in zip(alphas, found, strict=True):
+                losses = surrogate_loss(log_p, log_q, alpha)
+                gradients = torch.autograd.grad(losses.mean(), parameters, retain_graph=True)
+                by_network = torch.cat([gradient.flatten() for gradient in gradients]).split(sizes)
+                for moments, values in zip(
+                    all_moments, (-losses.detach(), *by_network), strict=True
+                ):
+                    moments.add(values)
+    return [
+        {
+            "alpha": alpha,
+            "bound": bound.mean.mean().item(),
+            "bound_variance": bound.variance.mean().item(),
+            "proposal_snr": proposal.signal_to_noise(),
+            "decoder_snr": decoder.signal_to_noise(),
+        }
+        for alpha, (bound, proposal, decoder) in zip(alphas, found, strict=True)
+    ]

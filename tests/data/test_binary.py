@@ -1,0 +1,104 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+
+from spreadlab.data import binary, load_mnist
+from spreadlab.errors import InputError
+
+ROWS = np.random.RandomState(0).rand(30, 16) < 0.4
+
+
+def saved(tmp_path, array):
+    np.save(tmp_path / "mine.npy", array)
+    return tmp_path / "mine.npy"
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        ROWS.astype(np.float32),
+        ROWS.astype(">i8"),
+        ROWS * np.uint8(255),
+        np.asfortranarray(ROWS),
+        ROWS.reshape(30, 4, 4),
+        ROWS.reshape(30, 1, 4, 4),
+        ROWS.reshape(30, 4, 4, 1),
+    ],
+)
+def test_every_way_to_save_the_same_data(tmp_path, variant):
+    data = binary.load_binary_array(saved(tmp_path, variant))
+    assert [len(part) for part in data.splits.values()] == [24, 3, 3]
+    found = np.concatenate([*data.splits.values()]).reshape(30, 16)
+    assert sorted(found.tolist()) == sorted((255 * ROWS).tolist())
+    assert data.fingerprint == binary.load_binary_array(saved(tmp_path, ROWS)).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (ROWS * 0.5, "not binary: example 0 has the value 0.5"),
+        (2 * ROWS - 1, "not binary: example 0 has the value -1"),
+        (np.where(ROWS, np.nan, 1), "the value nan"),
+        (ROWS.astype(str), "not numbers"),
+        (ROWS.astype(object), "not a whole .npy file"),
+        (ROWS[:5], "at least 20 examples"),
+        (ROWS.ravel(), r"shaped \(N, D\)"),
+        (np.array(1), r"shaped \(N, D\)"),
+        (np.zeros((20, 2**16 + 1), bool), "The limit is"),
+    ],
+)
+def test_arrays_that_are_refused(tmp_path, array, message):
+    with pytest.raises(InputError, match=message):
+        binary.load_binary_array(saved(tmp_path, array))
+
+
+@pytest.mark.parametrize("length", [0, 3, 200])
+def test_a_file_cut_short(tmp_path, length):
+    path = saved(tmp_path, ROWS)
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(InputError, match="not a whole"):
+        binary.load_binary_array(path)
+
+
+def test_the_fixed_binarisation_is_downloaded_once(tmp_path, monkeypatch):
+    digits, fetched = np.random.RandomState(0).randint(2, size=(3, 784)), []
+
+    def download(url, target):
+        fetched.append(url.rpartition("/")[2])
+        np.savetxt(target, digits, "%d", newline=" \r\n")
+
+    with pytest.raises(InputError, match="download failed"):
+        binary.load_binarized_mnist(tmp_path)
+    monkeypatch.setattr("torch.hub.download_url_to_file", download)
+    binary.load_binarized_mnist(tmp_path)
+    data = binary.load_binarized_mnist(tmp_path / "binarized_mnist", download=False)
+    assert tuple(fetched) == binary.FIXED_FILES and not data.complete
+    assert np.array_equal(data.splits["test"].reshape(3, 784), 255 * digits)
+
+    path = tmp_path / "binarized_mnist" / fetched[0]
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="Delete it"):
+        binary.load_binarized_mnist(tmp_path)
+
+
+def test_dynamic_data_fix_only_the_held_out_splits():
+    grey = load_mnist(".", bundled_sample=True).splits
+    drawn = binary.load_dynamic_mnist(".", bundled_sample=True).splits
+    assert np.array_equal(drawn["train"], grey["train"])
+    assert np.unique(drawn["test"]).tolist() == [0, 255]
+    assert drawn["test"].mean() == pytest.approx(grey["test"].mean(), rel=0.01)
+    assert not drawn["test"][grey["test"] == 0].any() and drawn["test"][grey["test"] == 255].all()
+
+
+def test_mnists_files_are_not_taken_for_fashion_mnist(tmp_path):
+    content = gzip.compress(struct.pack(">4I", 2051, 24, 28, 28) + bytes(24 * 784))
+    for prefix in ("train", "t10k"):
+        (tmp_path / f"{prefix}-images-idx3-ubyte.gz").write_bytes(content)
+    with pytest.raises(InputError, match="FashionMNIST is not in"):
+        binary.load_dynamic_fashion_mnist(tmp_path)
+    (tmp_path / "FashionMNIST").mkdir()
+    for path in list(tmp_path.glob("*.gz")):
+        path.rename(tmp_path / "FashionMNIST" / path.name)
+    assert len(binary.load_dynamic_fashion_mnist(tmp_path).splits["train"]) == 22
