@@ -14,6 +14,7 @@ defaults:
   - optional scale/recipe: ${recipe}_${scale}
   - optional scale/data: ${data}_${scale}
   - override hydra/job_logging: stdout
+  - override hydra/sweeper: listing
 
 seed: 0
 run_dir: null # runs/<experiment>-<scale>-seed<seed>, and a digest of any other changed settings
@@ -30,12 +31,14 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: runs/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+    dir: runs/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
   job_logging:
     root:
       level: WARNING
     loggers:
       spreadlab:
         level: INFO
+  job:
+    name: spreadlab
   help:
     app_name: spreadlab

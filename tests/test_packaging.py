@@ -10,7 +10,7 @@ def test_every_package_is_in_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     source = ROOT / "src"
     found = {".".join(p.parent.relative_to(source).parts) for p in source.rglob("__init__.py")}
-    assert set(listed) == found | {"spreadlab.conf"}
+    assert set(listed) == found | {"spreadlab.conf", "hydra_plugins"}
 
 
 def test_the_mathematics_imports_no_framework():

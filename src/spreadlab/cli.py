@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -13,6 +15,7 @@ from hydra.errors import (
     MissingConfigException,
     OverrideParseException,
 )
+from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
@@ -26,14 +29,16 @@ from spreadlab.runs.config import (
     with_choices,
 )
 from spreadlab.runs.record import RECORD
+from spreadlab.runs.signals import Interrupted, pass_on_to_submitit
 from spreadlab.runs.validation import unknown_key
 
 log = logging.getLogger(__name__)
 
 
-@hydra.main(f"pkg://{CONFIG_MODULE}", CONFIG_NAME, version_base="1.3")
-def _run(cfg: DictConfig) -> None:
-    cfg = with_choices(cfg, HydraConfig.get().runtime.choices)
+def run_job(cfg: DictConfig) -> None:
+    """One run: the whole command, or one job of a sweep, wherever its launcher has sent it."""
+    hydra_cfg = HydraConfig.get()
+    cfg = with_choices(cfg, hydra_cfg.runtime.choices)
     # These take seconds, for which --help and a mistyped name need not wait.
     import torch
 
@@ -42,7 +47,17 @@ def _run(cfg: DictConfig) -> None:
     # Adam's moments for a dead ReLU decay into denormals, which are slow on many CPUs. The switch
     # is for the whole process, so it is made here and not in the library.
     torch.set_flush_denormal(True)
-    run = train(cfg)
+    try:
+        run = train(cfg)
+    except Interrupted as interruption:
+        pass_on_to_submitit(interruption)
+        # Hydra would take any other exception for this job's failure: it would start the sweep's
+        # next job, or report a pre-empted one that SLURM is about to run again.
+        sys.exit(f"Error: {interruption}")
+    except Exception as error:
+        if hydra_cfg.mode == RunMode.MULTIRUN:  # the list at the sweep's end has only messages
+            log.error("Error: %s", error, exc_info=not isinstance(error, SpreadlabError | OSError))
+        raise
     for name, value in run.record["metrics"].items():
         log.info("%-20s %.6g", name, value)
     log.info("Record: %s", run.folder / RECORD)
@@ -52,8 +67,17 @@ def _run(cfg: DictConfig) -> None:
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are worded here
+    with reporting_errors():
+        hydra.main(f"pkg://{CONFIG_MODULE}", CONFIG_NAME, version_base="1.3")(run_job)()
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """For every command: progress as plain lines, and a mendable failure as a line and exit 1."""
+    logging.basicConfig(format="%(message)s", stream=sys.stdout)
+    logging.getLogger("spreadlab").setLevel(logging.INFO)
     try:
-        _run()
+        yield
     except InstantiationException:  # a fault in the code that it called: show where
         raise
     except (HydraException, OmegaConfBaseException) as error:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import spreadlab
+from spreadlab.data.batches import BatchStream
 from spreadlab.errors import InputError
 from spreadlab.runs.checkpoints import checkpoints_in, load_checkpoint
 from spreadlab.runs.config import compose
@@ -52,9 +53,7 @@ def test_the_epoch_that_is_scored_is_chosen_on_validation_data(tiny, monkeypatch
 
 def test_dynamic_binarisation_draws_each_batch_afresh(tiny, monkeypatch):
     seen, loss = [], spreadlab.vimco.SigmoidBeliefNet.loss
-    monkeypatch.setattr(
-        module.BatchStream, "__getitem__", lambda *_: torch.full((5, 1, 28, 28), 0.2)
-    )
+    monkeypatch.setattr(BatchStream, "__getitem__", lambda *_: torch.full((5, 1, 28, 28), 0.2))
     monkeypatch.setattr(
         spreadlab.vimco.SigmoidBeliefNet, "loss", lambda *a: seen.append(a[1]) or loss(*a)
     )

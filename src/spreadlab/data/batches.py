@@ -14,13 +14,27 @@ class BatchStream:
     Each pass drops its incomplete last batch: batch norm cannot take a single image, and
     compiled code wants one shape. A GPU holds all the images, as bytes. On the CPU they stay
     where they are, which may be a memory map.
+
+    Process `rank` of `processes` gets only its part of each batch, a `share` of the whole.
     """
 
-    def __init__(self, pixels: Pixels, batch_size: int, seed: int, device: torch.device):
-        if len(pixels) < 2:
-            raise InputError(f"Training needs at least 2 images, but there are {len(pixels)}.")
+    def __init__(
+        self,
+        pixels: Pixels,
+        batch_size: int,
+        seed: int,
+        device: torch.device,
+        rank: int = 0,
+        processes: int = 1,
+    ):
+        if len(pixels) < 2 * processes:
+            raise InputError(
+                f"Training needs at least {2 * processes} images, but there are {len(pixels)}."
+            )
         self.batch_size = min(batch_size, len(pixels))
         self.steps_per_pass = len(pixels) // self.batch_size
+        self._own = slice(rank, None, processes)
+        self.share = len(range(self.batch_size)[self._own]) / self.batch_size
         self._seed = seed
         self._pixels = pixels if device.type == "cpu" else _upload(pixels, device)
         self._shuffled_pass = -1
@@ -29,7 +43,7 @@ class BatchStream:
         pass_number, position = divmod(step, self.steps_per_pass)
         if pass_number != self._shuffled_pass:
             self._shuffle(pass_number)
-        rows = self._order[position * self.batch_size : (position + 1) * self.batch_size]
+        rows = self._order[position * self.batch_size : (position + 1) * self.batch_size][self._own]
         if isinstance(self._pixels, Tensor):
             return to_unit_range(self._pixels[rows])
         return to_unit_range(self._pixels[rows.numpy()])

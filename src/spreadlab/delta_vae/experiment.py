@@ -29,6 +29,8 @@ FIRST_STAGE_SECTIONS = ("seed", "data", "model", "schedule", "first_stage", "tra
 
 
 class DeltaVAEExperiment(Experiment):
+    trains_in_a_team = True
+
     def __init__(self, cfg: DictConfig, hardware: Hardware):
         self.cfg = cfg
         self.hardware = hardware
@@ -36,6 +38,7 @@ class DeltaVAEExperiment(Experiment):
         require_choice("fid.split", cfg.fid.split, ("test", "validation"))
         require_count("first_stage.epochs", cfg.first_stage.epochs, at_least=0)
         self.schedule = build(cfg.schedule)
+        hardware.team.require_share_of(self.schedule.batch_size)
         self.alternation = build(cfg.alternation)
         self.vae = self._build_vae(cfg)
         self.first_vae = self._build_vae(cfg.first_stage)
@@ -61,6 +64,10 @@ class DeltaVAEExperiment(Experiment):
     def fingerprints(self) -> dict[str, str]:
         weights = {"FID weights": self.fid.inception.sha256} if self.fid else {}
         return {"data": self.data.fingerprint} | weights
+
+    def fill_caches(self) -> None:
+        if self.fid:
+            self.fid.floor()
 
     def first_stage(self) -> Stage | None:
         epochs = self.cfg.first_stage.epochs

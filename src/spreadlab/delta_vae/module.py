@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from spreadlab.data import ImageSet
-from spreadlab.data.batches import BatchStream
 from spreadlab.data.images import fixed_subset
 from spreadlab.delta_vae.evaluation import held_out_metrics, spread_statistics
 from spreadlab.delta_vae.model import DeltaVAE
@@ -34,7 +33,7 @@ class DeltaVAEModule(ResumableModule):
         seed: int,
         inherited_epochs: int = 0,
     ):
-        batches = BatchStream(data.splits["train"], schedule.batch_size, seed, hardware.device)
+        batches = hardware.batches(data.splits["train"], schedule.batch_size, seed)
         alternation = alternation if vae.spread_parameters() else None
         fixed: list[EpochPlan] = [(Phase.MODEL,)]
         own = alternation.plan(schedule.epochs) if alternation else schedule.epochs * fixed
@@ -92,6 +91,7 @@ class DeltaVAEModule(ResumableModule):
         with self.vae.model.computing_in(self.hardware.dtype):
             loss, measurements = self._measure(images)
         loss.backward()
+        self.hardware.team.pool(self.vae, measurements, self.batches.share)
         self.optimisers[phase].step()
         self.optimisers[phase].zero_grad()
         return measurements

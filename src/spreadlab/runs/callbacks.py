@@ -9,20 +9,16 @@ from pathlib import Path
 from pytorch_lightning import Callback
 from tqdm import tqdm
 
-from spreadlab.errors import SpreadlabError
 from spreadlab.runs.checkpoints import save_checkpoint
 from spreadlab.runs.history import write_history
 from spreadlab.runs.module import ResumableModule
+from spreadlab.runs.signals import Interrupted, listen
 from spreadlab.runs.tracking import Tracker
 
 log = logging.getLogger(__name__)
 
 REPORTS_PER_STAGE = 10
 SECONDS_BETWEEN_HISTORIES = 2  # the file is rewritten whole, and an epoch can take milliseconds
-
-
-class Interrupted(SpreadlabError):
-    pass
 
 
 class Saver(Callback):
@@ -35,39 +31,46 @@ class Saver(Callback):
         self.folder = folder
         self.every_seconds = every_seconds
         self.every_steps = every_epochs * module.steps_per_epoch
-        self.received: signal.Signals | None = None
+        self.team = module.hardware.team
+        self.received: set[int] = set()
 
     def on_signal(self, number: int, _frame: object) -> None:
         """Only takes note, because a step that is cut short cannot be resumed."""
-        self.received = signal.Signals(number)
+        self.received |= {number}
 
     def on_train_start(self, *_: object) -> None:
+        # Again, over Lightning's handler: its answer to SIGTERM is to exit with 0, after which
+        # `make` carries on.
+        listen(self.on_signal)
         self._saved_at = time.monotonic()
         self._save()
 
     def on_train_batch_end(self, *_: object) -> None:
         step = self.module.step
-        if step == self.module.total_steps:
-            self._save(keep=1)
-        elif (
-            step % self.every_steps == 0 or time.monotonic() - self._saved_at >= self.every_seconds
-        ):
+        overdue = self.team.from_leader(time.monotonic() - self._saved_at >= self.every_seconds)
+        if step == self.module.total_steps or step % self.every_steps == 0 or overdue:
             self._save()
         self.stop_if_signalled()
 
     def stop_if_signalled(self) -> None:
-        if self.received:
+        """A signal to any one process stops them all, at the same step."""
+        if any(self.team.gather(bool(self.received))):
             self._save()
+            received = sorted(set().union(*self.team.gather(set(self.received))))
             raise Interrupted(
-                f"Stopped by {self.received.name} and saved at step {self.module.step}. "
-                "Give the same command again to resume."
+                f"Stopped by {signal.Signals(received[0]).name} and saved at step "
+                f"{self.module.step}. Give the same command again to resume.",
+                received,
             )
 
-    def _save(self, keep: int = 2) -> None:
+    def _save(self) -> None:
         now = time.monotonic()
         self.module.seconds += now - self._saved_at
         self._saved_at = now
-        save_checkpoint(self.folder, self.module.snapshot(), keep)
+        snapshot = self.module.snapshot()
+        if self.team.leads:
+            finished = self.module.step == self.module.total_steps
+            save_checkpoint(self.folder, snapshot, keep=1 if finished else 2)
 
 
 class Reporter(Callback):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
@@ -36,7 +37,9 @@ def compose(overrides: Sequence[str]) -> DictConfig:
 def with_choices(cfg: DictConfig, choices: Mapping[str, str | None]) -> DictConfig:
     """Note in `cfg` which file each group took, so that its defaults can be composed again."""
     if not choices.get("experiment"):
-        raise InputError(f"Choose an experiment with experiment=NAME: {_listed('experiment')}.")
+        raise InputError(
+            f"Choose an experiment with experiment=NAME: {', '.join(options_of('experiment'))}."
+        )
     with open_dict(cfg):
         cfg.experiment, cfg.scale = choices["experiment"], choices["scale"]
         # Nested groups, Hydra's own among them, follow from these or do not affect a result.
@@ -75,9 +78,21 @@ def as_dict(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=resolve))
 
 
-def _listed(group: str) -> str:
+def options_of(group: str) -> list[str]:
     with _hydra_initialised():
-        return ", ".join(GlobalHydra.instance().config_loader().get_group_options(group))
+        return GlobalHydra.instance().config_loader().get_group_options(group)
+
+
+@contextmanager
+def searching(config_dir: str | Path | None) -> Iterator[None]:
+    """Let `compose` find a user's own files too, as `--config-dir` does for `run.py`."""
+    if config_dir and not Path(config_dir).is_dir():
+        raise InputError(f"There is no folder {config_dir}.")
+    with _hydra_initialised():
+        if config_dir:
+            search_path = GlobalHydra.instance().config_loader().get_search_path()
+            search_path.append("command-line", f"file://{Path(config_dir).absolute()}")
+        yield
 
 
 @contextmanager

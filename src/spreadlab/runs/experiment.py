@@ -39,6 +39,8 @@ class Outcome:
 
 
 class Experiment(ABC):
+    trains_in_a_team = False  # whether its modules share their work under trainer=ddp
+
     @abstractmethod
     def __init__(self, cfg: DictConfig, hardware: Hardware):
         """Check every setting and input, so that nothing is found missing after training.
@@ -49,6 +51,9 @@ class Experiment(ABC):
     @abstractmethod
     def fingerprints(self) -> dict[str, str]:
         """A digest of each input file that the result depends on, by a name fit for a message."""
+
+    def fill_caches(self) -> None:  # noqa: B027
+        """Compute ahead what `evaluate` would cache. Building it has already fetched the inputs."""
 
     def first_stage(self) -> Stage | None:
         return None

@@ -1,25 +1,21 @@
 """Running a Lightning trainer over the steps that a module has left."""
 
 import logging
-import signal
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from omegaconf import DictConfig
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from spreadlab.runs.callbacks import Reporter, Saver
 from spreadlab.runs.checkpoints import checkpoints_in
 from spreadlab.runs.history import write_history
 from spreadlab.runs.module import NonFiniteLoss, ResumableModule
+from spreadlab.runs.signals import listening
 from spreadlab.runs.tracking import Tracker
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def fit(
@@ -28,22 +24,29 @@ def fit(
     tracker.log_history(module.history)
     if module.step < module.total_steps:
         _run_trainer(module, folder, checkpoint, tracker, label)
-    write_history(folder, module.history)
+    if module.hardware.team.leads:
+        write_history(folder, module.history)
 
 
 def _run_trainer(
     module: ResumableModule, folder: Path, checkpoint: DictConfig, tracker: Tracker, label: str
 ) -> None:
     saver = Saver(module, folder, checkpoint.every_seconds, checkpoint.every_epochs)
-    reporter = Reporter(module, folder, tracker, label)
-    with closing(reporter.bar), _quiet_lightning(), _signals_to(saver):
+    device, leads = module.hardware.device, module.hardware.team.leads
+    with _quiet_lightning(), listening(saver.on_signal), ExitStack() as stack:
+        callbacks: list[Callback] = [saver]
+        if leads:
+            reporter = Reporter(module, folder, tracker, label)
+            stack.enter_context(closing(reporter.bar))
+            callbacks.insert(0, reporter)
         trainer = Trainer(
-            accelerator=module.hardware.device.type,
-            devices=1,
-            plugins=[LightningEnvironment()],  # one process, whatever SLURM's variables say
+            # To Lightning each process is alone, whatever SLURM's variables say: see `Team`.
+            accelerator=device.type,
+            devices=[device.index or 0] if device.type == "cuda" else 1,
+            plugins=[LightningEnvironment()],
             max_epochs=module.epochs - module.epoch,
             reload_dataloaders_every_n_epochs=1,
-            callbacks=[reporter, saver],
+            callbacks=callbacks,
             benchmark=True,
             logger=False,
             enable_checkpointing=False,
@@ -51,26 +54,15 @@ def _run_trainer(
             enable_model_summary=False,
         )
         try:
-            # Lightning's own answer to SIGTERM is to exit with 0, after which `make` carries on.
-            with suppress(SIGTERMException):
-                trainer.fit(module)
+            trainer.fit(module)
             saver.stop_if_signalled()
         except NonFiniteLoss as error:
+            if not leads:
+                raise
             raise NonFiniteLoss(
                 f"{error} The last good checkpoint is {checkpoints_in(folder)[-1]}. "
                 f"{module.advice_on_divergence}"
             ) from None
-
-
-@contextmanager
-def _signals_to(saver: Saver) -> Iterator[None]:
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, saver.on_signal) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 import logging
 import platform
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+from spreadlab.data.batches import BatchStream
+from spreadlab.data.images import Pixels
 from spreadlab.errors import InputError, require_choice
 from spreadlab.runs.graphs import CapturedStep
+from spreadlab.runs.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,7 @@ class Hardware:
     precision: str
     compile: bool
     capture: bool = False
+    team: Team = field(default_factory=Team)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -40,12 +44,17 @@ class Hardware:
         """`step` replayed as a CUDA graph, if that was chosen; otherwise as it is."""
         return CapturedStep(step) if self.capture else step
 
+    def batches(self, pixels: Pixels, batch_size: int, seed: int) -> BatchStream:
+        """This process's part of each training batch, on its device."""
+        return BatchStream(pixels, batch_size, seed, self.device, self.team.rank, self.team.size)
+
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         return {
             "gpu": torch.cuda.get_device_name(self.device) if on_gpu else None,
             "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": torch.get_num_threads(),
+            "processes": self.team.size,
             "compiled": self.compile and _compiler_works(self.device),
             "captured": self.capture,
         }
@@ -56,6 +65,7 @@ def choose_hardware(
     precision: str = "auto",
     compile: bool | str = "auto",
     capture: bool = True,
+    team: Team | None = None,
 ) -> Hardware:
     require_choice("trainer.accelerator", accelerator, ("auto", "cpu", "cuda", "gpu"))
     require_choice("trainer.precision", precision, ("auto", "float32", "bfloat16"))
@@ -63,7 +73,12 @@ def choose_hardware(
     if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
         raise InputError("PyTorch finds no CUDA device. Set trainer.accelerator=cpu.")
     on_gpu = accelerator != "cpu" and torch.cuda.is_available()
-    device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
+    team = team or Team()
+    device = torch.device("cpu")
+    if on_gpu:
+        # SLURM may show each task only its own GPU.
+        device = torch.device("cuda", team.local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
 
     if precision == "auto":
         precision = "bfloat16" if has_native_bfloat16(device) else "float32"
@@ -73,7 +88,7 @@ def choose_hardware(
             "Set trainer.precision=auto."
         )
     compile = on_gpu if compile == "auto" else str(compile).lower() == "true"
-    return Hardware(device, precision, compile, capture and on_gpu)
+    return Hardware(device, precision, compile, capture and on_gpu and team.size == 1, team)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -15,6 +15,7 @@ from spreadlab.runs.history import Row
 
 MODEL = "model"  # the optimiser that a later stage inherits, along with the model
 SLICE_SECONDS = 0.2
+TEAM_SLICE_STEPS = 10  # processes must pause at the same step, which their clocks cannot give
 
 
 class NonFiniteLoss(SpreadlabError):
@@ -107,28 +108,35 @@ class ResumableModule(LightningModule, ABC):
 
     def training_step(self, end: int) -> None:
         deadline = time.monotonic() + SLICE_SECONDS
+        alone = self.hardware.team.size == 1
         while True:
             self._totals = self._totals + self.advance()
             self.step += 1
-            if self.step == end or time.monotonic() >= deadline:
+            due = time.monotonic() >= deadline if alone else self.step % TEAM_SLICE_STEPS == 0
+            if self.step == end or due:
                 break
         self._require_finite(self._totals)
         if self.step == end:
             self._close_epoch()
 
     def snapshot(self) -> Snapshot:
-        """Everything needed to continue. A state with a NaN in it is never handed out."""
+        """Everything needed to continue. A state with a NaN in it is never handed out.
+
+        In a team, every process must call it.
+        """
         weights = self.state_dict()
         self._require_finite(*weights.values())
         random_state = {"cpu": torch.get_rng_state()}
         if self.hardware.device.type == "cuda":
             random_state["cuda"] = torch.cuda.get_rng_state(self.hardware.device)
+        leaders, *followers = self.hardware.team.gather(random_state)
         return {
             "step": self.step,
             "weights": weights,
             "model": self.model.state_dict(),  # shares its storage with "weights"
             "optimisers": {name: o.state_dict()["state"] for name, o in self.optimisers.items()},
-            "random_state": random_state,
+            "random_state": leaders,
+            "followers_random_states": followers,
             "epoch_totals": self._totals,
             "history": self.history,
             "seconds": self.seconds,
@@ -156,7 +164,8 @@ class ResumableModule(LightningModule, ABC):
         self.step = snapshot["step"]
         self.history = list(snapshot["history"])
         self.precisions = snapshot["precisions"]
-        self._random_state = snapshot["random_state"]
+        states = [snapshot["random_state"], *snapshot.get("followers_random_states", [])]
+        self._random_state = states[self.hardware.team.rank]
 
     def _close_epoch(self) -> None:
         row = self.describe_epoch((self._totals / self.steps_per_epoch).tolist())

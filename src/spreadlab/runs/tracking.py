@@ -1,7 +1,10 @@
 """Following a run somewhere other than its directory, which always has the CSV and pictures."""
 
 import logging
+import shlex
 import uuid
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +12,9 @@ from spreadlab.files import write_text
 from spreadlab.runs.history import Row
 
 log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 30.0
+UPLOAD_SECONDS = 60.0  # by default W&B waits for ever, and a job that is saving has two minutes
 
 
 class Tracker:
@@ -44,24 +50,42 @@ class WandbTracker(Tracker):
         id_file = folder / "wandb_id"
         if not id_file.exists():
             write_text(id_file, uuid.uuid4().hex[:12])
-        wanted = "offline" if self.offline else wandb.setup().settings.mode
-        online = wanted == "online" and wandb.login(prompt=False, verify=False)
-        if wanted == "online" and not online:
-            log.info("W&B has no API key, so it records offline.")
-        self.run = wandb.init(
+        begin = partial(
+            wandb.init,
             project=self.project,
             entity=self.entity,
             name=folder.resolve().name,
             group=settings["experiment"],
             id=id_file.read_text(),
-            resume="allow" if online else None,
             config=settings,
             dir=folder.absolute(),  # W&B's service keeps the working directory of its first run
-            mode="online" if online else "disabled" if wanted == "disabled" else "offline",
             reinit="create_new",
-            settings=wandb.Settings(quiet=True, console="off"),
+            settings=wandb.Settings(
+                quiet=True,
+                console="off",
+                init_timeout=CONNECT_SECONDS,
+                finish_timeout=UPLOAD_SECONDS,
+            ),
         )
+        mode = "offline" if self.offline else wandb.setup().settings.mode
+        run = self._connect(begin) if mode == "online" else None
+        self.run = run or begin(mode="disabled" if mode == "disabled" else "offline")
+        # An offline run starts at 0 and is given the whole history, so the newest is complete.
         self._logged_epoch = max(0, self.run.step - 1)
+        if self.run.offline:
+            later = shlex.join(["wandb", "sync", self.run.settings.sync_dir])
+            log.info("W&B records offline. To send the run later: %s", later)
+
+    def _connect(self, begin: Callable[..., Any]) -> Any:
+        import wandb
+
+        try:
+            if wandb.login(prompt=False, verify=False):
+                return begin(mode="online", resume="allow")
+            log.info("W&B has no API key.")
+        except wandb.Error as error:  # only its kind, because its text can quote a request
+            log.warning("W&B cannot be reached, or refused this run (%s).", type(error).__name__)
+        return None
 
     def log_history(self, rows: list[Row]) -> None:
         for row in rows[self._logged_epoch :]:

@@ -1,33 +1,34 @@
 """The one way from a configuration to a finished run."""
 
-import copy
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hydra
 import torch
 from omegaconf import DictConfig
 
 from spreadlab.files import digest, write_json
 from spreadlab.runs.checkpoints import checkpoints_in, latest_checkpoint, load_checkpoint
-from spreadlab.runs.config import as_dict, build, defaults_of
+from spreadlab.runs.config import as_dict, build
 from spreadlab.runs.directory import claim
 from spreadlab.runs.experiment import Experiment, Stage
 from spreadlab.runs.fitting import fit
-from spreadlab.runs.hardware import Hardware, choose_hardware
+from spreadlab.runs.hardware import Hardware
 from spreadlab.runs.history import write_history
-from spreadlab.runs.identity import overrides_of, run_name, settings_of
+from spreadlab.runs.identity import settings_of
+from spreadlab.runs.job import Job, plan_job
 from spreadlab.runs.module import ResumableModule
+from spreadlab.runs.ranks import assembled
 from spreadlab.runs.record import FORMAT, RECORD, code_provenance, read_record
+from spreadlab.runs.team import Team
 from spreadlab.runs.tracking import Tracker
-from spreadlab.runs.validation import validate
 
 log = logging.getLogger(__name__)
-
-RUNS = Path("runs")
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,50 @@ def train(cfg: DictConfig) -> FinishedRun:
 
     `cfg` comes from `spreadlab.runs.config.compose`.
     """
-    defaults = defaults_of(cfg)
-    validate(cfg, defaults)
-    overrides = overrides_of(cfg, defaults)
-    folder = Path(str(cfg.run_dir or RUNS / run_name(cfg, overrides))).expanduser()
-    tracker: Tracker = build(cfg.logger)
-    hardware = choose_hardware(**cfg.trainer)
-    cfg = copy.deepcopy(cfg)
-    experiment: Experiment = hydra.utils.get_class(cfg.family)(cfg, hardware)
+    job = plan_job(cfg)
+    hardware = job.hardware(job.team)
+    experiment = job.experiment(hardware)
+    with assembled(job.team, partial(_follow, job)):
+        take_part = _lead if job.team.leads else _assist
+        return FinishedRun(job.folder, take_part(job, experiment, hardware))
 
-    with claim(folder, as_dict(cfg), experiment.fingerprints(), overrides):
-        if (folder / RECORD).exists():
+
+def _lead(job: Job, experiment: Experiment, hardware: Hardware) -> dict[str, Any]:
+    cfg, folder, team = job.cfg, job.folder, hardware.team
+    tracker: Tracker = build(cfg.logger)
+    with claim(folder, as_dict(cfg), experiment.fingerprints(), job.overrides):
+        if team.from_leader((folder / RECORD).exists()):
             log.info("%s is already finished.", folder)
-            return FinishedRun(folder, read_record(folder))
-        log.info("Running %s.", folder)
-        succeeded = False
-        tracker.start(folder, settings_of(cfg))
-        try:
-            record = _complete(cfg, experiment, hardware, folder, tracker) | {
-                "overrides": overrides
-            }
-            write_json(folder / RECORD, record)
-            succeeded = True
-        finally:
-            tracker.finish(succeeded)
-    return FinishedRun(folder, record)
+        else:
+            log.info("Running %s.", folder)
+            with _tracking(tracker, folder, cfg):
+                record = _complete(cfg, experiment, hardware, folder, tracker)
+                write_json(folder / RECORD, record | {"overrides": job.overrides})
+        return team.from_leader(read_record(folder))
+
+
+def _assist(job: Job, experiment: Experiment, hardware: Hardware) -> dict[str, Any]:
+    """What `_lead` does, less all that touches a file. The leader sends what it reads."""
+    finished = hardware.team.from_leader(False)
+    if not finished and (module := experiment.module()):
+        _train_module(module, experiment, job.cfg, job.folder, Tracker())
+    return hardware.team.from_leader({})
+
+
+def _follow(job: Job, team: Team) -> None:
+    hardware = job.hardware(team)
+    _assist(job, job.experiment(hardware), hardware)
+
+
+@contextmanager
+def _tracking(tracker: Tracker, folder: Path, cfg: DictConfig) -> Iterator[None]:
+    succeeded = False
+    tracker.start(folder, settings_of(cfg))
+    try:
+        yield
+        succeeded = True
+    finally:
+        tracker.finish(succeeded)
 
 
 def _complete(
@@ -114,18 +134,24 @@ def _complete(
 def _train_module(
     module: ResumableModule, experiment: Experiment, cfg: DictConfig, folder: Path, tracker: Tracker
 ) -> None:
-    log.info("Training on the %s in %s.", module.hardware.device.type, module.hardware.precision)
+    hardware, team = module.hardware, module.hardware.team
+    in_team = f", in {team.size} processes" if team.size > 1 else ""
+    log.info("Training on the %s in %s%s.", hardware.device.type, hardware.precision, in_team)
     if not _resume(module, folder, cfg.seed) and (stage := experiment.first_stage()):
-        stage_folder = _train_stage(stage, cfg, folder, tracker)
-        module.start_from(load_checkpoint(checkpoints_in(stage_folder)[-1]), stage_folder.name)
+        stage_folder = _train_stage(stage, cfg, folder, tracker, team)
+        snapshot = load_checkpoint(checkpoints_in(stage_folder)[-1]) if team.leads else {}
+        module.start_from(team.from_leader(snapshot), stage_folder.name)
     fit(module, folder, cfg.checkpoint, tracker, label=cfg.experiment)
 
 
-def _train_stage(stage: Stage, cfg: DictConfig, run_folder: Path, tracker: Tracker) -> Path:
+def _train_stage(
+    stage: Stage, cfg: DictConfig, run_folder: Path, tracker: Tracker, team: Team
+) -> Path:
     stages = Path(str(cfg.stages_dir or run_folder.absolute().parent / "stages")).expanduser()
     identity = digest([stage.settings, stage.fingerprints])[:8]
     folder = stages / f"{stage.name}-{cfg.scale}-seed{cfg.seed}-{identity}"
-    with claim(folder, stage.settings, stage.fingerprints, wait=True):
+    claimed = claim(folder, stage.settings, stage.fingerprints, wait=True)
+    with claimed if team.leads else nullcontext():
         module = stage.module()
         _resume(module, folder, cfg.seed)
         fit(module, folder, cfg.checkpoint, tracker, label="first stage")
@@ -133,10 +159,12 @@ def _train_stage(stage: Stage, cfg: DictConfig, run_folder: Path, tracker: Track
 
 
 def _resume(module: ResumableModule, folder: Path, seed: int) -> bool:
+    team = module.hardware.team
     # Seeded afresh, so that training's noise does not depend on what was built before it; and
-    # differently from the weights, so that it does not repeat their draws.
-    torch.manual_seed(int(digest(["training", seed]), 16))
-    snapshot = latest_checkpoint(folder)
+    # differently from the weights and in each process, so that it repeats neither's draws.
+    stream = ["training", seed] if team.leads else ["training", seed, team.rank]
+    torch.manual_seed(int(digest(stream), 16))
+    snapshot = team.from_leader(latest_checkpoint(folder) if team.leads else None)
     if snapshot:
         module.resume(snapshot)
         log.info("Found %d of %d steps done in %s.", module.step, module.total_steps, folder)

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class BeliefNetExperiment(Experiment):
+    trains_in_a_team = True
+
     def __init__(self, cfg: DictConfig, hardware: Hardware):
         self.cfg = cfg
         self.hardware = hardware
@@ -32,6 +34,7 @@ class BeliefNetExperiment(Experiment):
         for alpha in cfg.noise_study.alphas:
             require_fraction("A value in noise_study.alphas", alpha)
         self.schedule = build(cfg.schedule)
+        hardware.team.require_share_of(self.schedule.batch_size)
         build(as_dict(cfg.model) | {"image_shape": [1]})
 
         self.data: ImageSet = build(cfg.data)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from spreadlab.data import ImageSet
-from spreadlab.data.batches import BatchStream
 from spreadlab.data.images import fixed_subset
 from spreadlab.grids import save_samples
 from spreadlab.runs.hardware import Hardware
@@ -32,7 +31,7 @@ class BeliefNetModule(ResumableModule):
         hardware: Hardware,
         seed: int,
     ):
-        batches = BatchStream(data.splits["train"], schedule.batch_size, seed, hardware.device)
+        batches = hardware.batches(data.splits["train"], schedule.batch_size, seed)
         steps_per_epoch = schedule.steps_per_epoch or batches.steps_per_pass
         super().__init__(hardware, schedule.epochs, steps_per_epoch)
         self.net = net
@@ -84,10 +83,12 @@ class BeliefNetModule(ResumableModule):
         optimiser = self.optimisers[MODEL]
         loss = self._loss(torch.rand_like(images).lt_(images) if self.binarise else images)
         loss.backward()
+        bound = -loss.detach()[None]
+        self.hardware.team.pool(self.net, bound, self.batches.share)
         self.schedule.clip(optimiser.param_groups[0]["params"])
         optimiser.step()
         optimiser.zero_grad()
-        return -loss.detach()[None]
+        return bound
 
     def _loss_eagerly(self, images: Tensor) -> Tensor:
         return self.net.loss(images, self.hardware.dtype).mean()

@@ -1,0 +1,92 @@
+"""Hydra accepts launchers and sweepers from this namespace only.
+
+Every Hydra program in the environment imports this file, so it imports nothing slow.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.core_plugins import basic_sweeper
+from hydra.core.utils import JobReturn, JobStatus, configure_log
+from hydra.plugins import launcher
+from omegaconf import DictConfig
+
+from spreadlab.errors import SpreadlabError
+
+
+class LocalLauncher(launcher.Launcher):
+    """`hydra/launcher=local`."""
+
+    def __init__(self, jobs: int | str, gpus_per_job: int):
+        self.jobs = jobs
+        self.gpus_per_job = gpus_per_job
+
+    def setup(self, *, config: DictConfig, **_: Any) -> None:  # type: ignore[override]
+        self.hydra = config.hydra
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> list[JobReturn]:
+        from spreadlab.sweeps import local
+
+        configure_log(self.hydra.hydra_logging, self.hydra.verbose)
+        sources = [
+            s.path for s in self.hydra.runtime.config_sources if s.provider == "command-line"
+        ]
+        search = [f"--config-dir={path}" for path in sources]
+        if self.hydra.searchpath:
+            search.append(f"hydra.searchpath={json.dumps(list(self.hydra.searchpath))}")
+        folder = Path(self.hydra.sweep.dir)
+        labels = _labels(job_overrides)
+        jobs = [
+            local.Job(label, [*search, *overrides], folder / f"{initial_job_idx + index}.log")
+            for index, (label, overrides) in enumerate(zip(labels, job_overrides, strict=True))
+        ]
+        slots = local.share_out(len(jobs), self.jobs, self.gpus_per_job)
+        local.log.info(
+            "Running %d jobs, %d at once. Their output: %s", len(jobs), len(slots), folder
+        )
+        return [
+            JobReturn(status=JobStatus.FAILED, _return_value=SpreadlabError(failure))
+            if failure
+            else JobReturn(status=JobStatus.COMPLETED)
+            for failure in local.run_jobs(jobs, slots)
+        ]
+
+
+class ListingSweeper(basic_sweeper.BasicSweeper):
+    """Hydra's grid, which under any launcher lists every job that failed and not only the first."""
+
+    def setup(self, **context: Any) -> None:  # type: ignore[override]
+        super().setup(**context)
+        self._launcher: Any = self.launcher
+        self.launcher = self  # type: ignore[assignment]
+        self._failures: list[str] = []
+        self._launched = 0
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> list[JobReturn]:
+        results = self._launcher.launch(job_overrides, initial_job_idx=initial_job_idx)
+        self._launched += len(results)
+        self._failures += [
+            f"  {label}: {result._return_value}"
+            for label, result in zip(_labels(job_overrides), results, strict=True)
+            if result.status != JobStatus.COMPLETED
+        ]
+        return [result for result in results if result.status == JobStatus.COMPLETED]
+
+    def sweep(self, arguments: list[str]) -> Any:
+        results = super().sweep(arguments)
+        if self._failures:
+            heading = f"{len(self._failures)} of {self._launched} jobs failed:"
+            raise SpreadlabError("\n".join([heading, *self._failures]))
+        return results
+
+
+def _labels(job_overrides: Sequence[Sequence[str]]) -> list[str]:
+    """Each job by the arguments in which the jobs differ."""
+    common = set(job_overrides[0]).intersection(*job_overrides)
+    return [" ".join([word for word in job if word not in common] or job) for job in job_overrides]

@@ -1,0 +1,3 @@
+from spreadlab.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The commands beside `spreadlab` itself, one a file."""

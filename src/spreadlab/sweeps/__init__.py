@@ -1,0 +1,1 @@
+"""Running the jobs of a sweep side by side on one machine."""
