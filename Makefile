@@ -3,7 +3,7 @@
 PYTHON := .venv/bin/python
 ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/.installed)
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-processes test-kills test-installed test-slurm lint bench
 
 install: $(ENVIRONMENT)
 
@@ -11,7 +11,21 @@ demo: $(ENVIRONMENT)
 	$(PYTHON) run.py experiment=mnist_gaussian scale=demo
 
 test: $(ENVIRONMENT)
-	$(PYTHON) -m pytest --numprocesses 2
+	$(PYTHON) -m pytest --numprocesses 2 -m 'not processes'
+
+test-processes: $(ENVIRONMENT)
+	$(PYTHON) -m pytest --numprocesses 2 -m processes
+
+KILLS := 100
+test-kills: $(ENVIRONMENT)
+	$(PYTHON) scripts/kill_runs.py --kills $(KILLS)
+
+FROM := wheel
+test-installed: $(ENVIRONMENT)
+	scripts/check_installed.sh $(FROM) $(PYTHON)
+
+test-slurm: $(ENVIRONMENT)
+	scripts/with_slurm.sh $(PYTHON) -m pytest tests/sweeps/test_slurm.py
 
 lint: $(ENVIRONMENT)
 	$(PYTHON) -m ruff check .

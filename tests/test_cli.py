@@ -60,19 +60,22 @@ def test_divergence_fails_the_command(tiny_arguments):
     assert Path(process.stderr.split("checkpoint is ")[1].partition(". Try")[0]).is_file()
 
 
-def test_sigterm_saves_and_fails_the_command(tiny_arguments):
-    arguments = tiny_arguments("mnist_gaussian", "schedule.steps_per_epoch=300")
+def test_sigterm_saves_and_fails_the_command_before_a_sweeps_next_job(tiny_arguments, tmp_path):
+    arguments = tiny_arguments("mnist_gaussian", "schedule.steps_per_epoch=300", "seed=0,1")
     with subprocess.Popen(
-        [*RUN_PY, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [*RUN_PY, "-m", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         next(line for line in process.stdout if "epoch 2/5" in line)
         process.send_signal(signal.SIGTERM)
         assert "Stopped by SIGTERM and saved" in process.stdout.read()
     assert process.returncode == 1
+    assert not list(tmp_path.glob("runs/*-seed1-*"))
 
 
-def test_a_sweep_gives_each_job_its_own_directory(tiny_arguments, tmp_path):
-    process = run_py("-m", *tiny_arguments("mnist_gaussian", "spread=gaussian,laplace"))
-    assert process.returncode == 0, process.stderr
+def test_a_sweep_gives_each_job_its_own_directory_and_lists_every_failure(tiny_arguments, tmp_path):
+    swept = "spread=gaussian,laplace", "spread.sigma=0,0.3"
+    process = run_py("-m", *tiny_arguments("mnist_gaussian", *swept))
+    assert process.returncode == 1
+    assert process.stderr.count("spread.sigma=0: spread.sigma is 0") == 2
     records = [json.loads(path.read_text()) for path in tmp_path.glob("runs/*/result.json")]
     assert {record["overrides"].get("spread") for record in records} == {None, "laplace"}

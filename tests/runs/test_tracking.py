@@ -2,13 +2,18 @@
 
 import csv
 import json
+import signal
+import socket
 import struct
 
 import pytest
+import wandb
 from PIL import Image
 from wandb.proto.wandb_internal_pb2 import Record
 
+from spreadlab.runs.signals import Interrupted
 from spreadlab.runs.train import train
+from spreadlab.vimco.module import BeliefNetModule
 
 BLOCK, HEADER = 32768, struct.Struct("<IHB")
 WHOLE, LAST = 1, 4
@@ -33,8 +38,8 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-def read_back(folder):
-    (path,) = folder.glob("wandb/offline-run-*/*.wandb")
+def read_back(folder, attempt=-1):
+    path = sorted(folder.glob("wandb/offline-run-*/*.wandb"))[attempt]
     records = list(records_in(path))
     run = next(record.run for record in records if record.HasField("run"))
     rows = [values(record.history.item) for record in records if record.HasField("history")]
@@ -70,3 +75,36 @@ def test_real_faces_are_not_sent(tiny):
 
 def test_csv_is_all_that_a_demo_writes(tiny):
     assert not list(train(tiny("mnist_vae")).folder.glob("wandb*"))
+
+
+def test_a_resumed_run_keeps_its_id_and_says_how_to_sync_all_of_it(tiny, monkeypatch, caplog):
+    caplog.set_level("INFO", "spreadlab")
+    cfg = tiny("sbn_vimco", "logger=wandb")
+    with monkeypatch.context() as patched, pytest.raises(Interrupted):
+        patched.setattr(BeliefNetModule, "preview", lambda *_: signal.raise_signal(15) or [])
+        train(cfg)
+    folder = train(cfg).folder
+    first, (second, rows, summary, _, files) = read_back(folder, 0), read_back(folder)
+    assert (first[0].run_id, first[3]) == (second.run_id, 1)
+    assert [row["epoch"] for row in rows if "epoch" in row] == [1, 2, 3, 4]
+    assert "log_likelihood" in summary
+    assert f"wandb sync {files.parent.resolve()}" in caplog.text
+
+
+def test_with_a_key_and_no_network_it_goes_on_offline_and_writes_the_key_nowhere(
+    tiny, monkeypatch, caplog, capfd, request
+):
+    key = 8 * "5ec4e"
+    with socket.socket() as deaf:  # bound and not listening, so every connection is refused
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("WANDB_API_KEY", key)
+        monkeypatch.setattr("spreadlab.runs.tracking.CONNECT_SECONDS", 1.0)
+        wandb.teardown()  # it reads the environment once
+        request.addfinalizer(wandb.teardown)
+        folder = train(tiny("sbn_vimco", "logger=wandb")).folder
+    assert "cannot be reached" in caplog.text
+    assert "log_likelihood" in read_back(folder)[2]
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert [path for path in files if key.encode() in path.read_bytes()] == []
+    assert key not in caplog.text + "".join(capfd.readouterr())

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from spreadlab.runs.callbacks import Interrupted
 from spreadlab.runs.checkpoints import checkpoints_in, latest_checkpoint
 from spreadlab.runs.keep import keep
 from spreadlab.runs.module import NonFiniteLoss
+from spreadlab.runs.signals import pass_on_to_submitit
 from spreadlab.runs.train import train
 
 
@@ -94,11 +96,25 @@ def test_a_run_stopped_anywhere_ends_exactly_as_an_unbroken_one(tiny, experiment
     assert_same_run(train(cfg), unbroken)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_between_epochs_is_not_lost(tiny, monkeypatch, number):
     monkeypatch.setattr(DeltaVAEModule, "preview", lambda *_: signal.raise_signal(number) or [])
     with pytest.raises(Interrupted, match="saved at step 3"):
         train(tiny("mnist_gaussian"))
+
+
+def test_usr2_reaches_submitits_handler_only_once_the_run_is_saved(tiny, before_step, request):
+    saved_steps = []
+    previous = signal.signal(
+        signal.SIGUSR2, lambda *_: saved_steps.append(latest_checkpoint(Path("run"))["step"])
+    )
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR2, previous))
+    before_step[4] = lambda _: signal.raise_signal(signal.SIGUSR2)
+    with pytest.raises(Interrupted) as caught:
+        train(tiny("mnist_gaussian", "run_dir=run"))
+    assert saved_steps == []
+    pass_on_to_submitit(caught.value)
+    assert saved_steps == [5]
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
@@ -137,6 +153,18 @@ def test_a_full_disk_fails_loudly_and_keeps_the_last_checkpoint(
         train(tiny("mnist_gaussian", "run_dir=run", "checkpoint.every_seconds=1e-9"))
     assert latest_checkpoint(tmp_path / "run")["step"] == 7
     assert not list((tmp_path / "run").glob("*.partial"))
+
+
+def test_an_unwritable_folder_fails_loudly_and_keeps_the_last_checkpoint(
+    tiny, before_step, tmp_path, monkeypatch
+):
+    def denied(*_):  # chmod would not stop root
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    before_step[7] = lambda _: monkeypatch.setattr(Path, "replace", denied)
+    with pytest.raises(PermissionError):
+        train(tiny("mnist_gaussian", "run_dir=run", "checkpoint.every_seconds=1e-9"))
+    assert latest_checkpoint(tmp_path / "run")["step"] == 7
 
 
 def test_a_second_process_is_refused(tiny, tmp_path):

@@ -85,6 +85,7 @@ class WandbTracker(Tracker):
             log.info("W&B has no API key.")
         except wandb.Error as error:  # only its kind, because its text can quote a request
             log.warning("W&B cannot be reached, or refused this run (%s).", type(error).__name__)
+            wandb.teardown()  # or its service holds on to the id, and refuses it to the offline run
         return None
 
     def log_history(self, rows: list[Row]) -> None:

@@ -1,0 +1,37 @@
+import pytest
+
+from spreadlab.commands.prepare import prepare
+from spreadlab.errors import SpreadlabError
+from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.runs.train import train
+
+
+def test_a_prepared_job_decodes_no_image_and_scores_only_its_samples(
+    tiny, tiny_arguments, inception_weights, monkeypatch, tmp_path
+):
+    scored = []
+
+    def row_sums(self, pixels, label):
+        scored.append(label)
+        return pixels.sum(axis=(2, 3), dtype="float32")
+
+    monkeypatch.setattr(InceptionFeatures, "__call__", row_sums)
+    arguments = (
+        "celeba_vae",
+        "fid.enabled=true",
+        f"fid.weights={inception_weights}",
+        "fid.samples=4",
+    )
+    prepare(tiny_arguments(*arguments))
+    assert not (tmp_path / "runs").exists()
+    scored.clear()
+    monkeypatch.delattr("spreadlab.data.cache._write")
+    train(tiny(*arguments))
+    assert scored == ["FID: samples"]
+
+
+def test_a_failure_is_listed_and_stops_no_other(caplog):
+    caplog.set_level("INFO", "spreadlab")
+    with pytest.raises(SpreadlabError, match="celeba_vae: There are no CelebA images in nowhere"):
+        prepare(["experiment=celeba_vae,ica_spread_em", "scale=demo", "data.root=nowhere"])
+    assert "ica_spread_em is ready" in caplog.text
