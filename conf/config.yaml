@@ -38,6 +38,8 @@ hydra:
     loggers:
       spreadlab:
         level: INFO
+      submitit: # its INFO says "Job completed successfully" of a job that raised an error
+        level: WARNING
   job:
     name: spreadlab
   help:

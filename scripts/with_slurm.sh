@@ -3,6 +3,7 @@
 # It needs root and Debian's slurmctld, slurmd, slurm-client and munge. It touches no system file.
 set -euo pipefail
 
+host=$(hostname -s)
 folder=$(mktemp -d)
 chmod 755 "$folder" # munged refuses a socket that not everyone can reach
 read -r controller_port node_port < <(python3 -c '
@@ -13,7 +14,7 @@ print(*(one.getsockname()[1] for one in sockets))')
 export SLURM_CONF=$folder/slurm.conf
 cat >"$SLURM_CONF" <<EOF
 ClusterName=spreadlab
-SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldHost=$host(127.0.0.1)
 SlurmctldPort=$controller_port
 SlurmdPort=$node_port
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
@@ -31,9 +32,9 @@ SchedulerParameters=sched_interval=2,batch_sched_delay=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 SlurmdParameters=config_overrides
-NodeName=node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000
-PartitionName=low Nodes=node Default=YES PriorityTier=1
-PartitionName=high Nodes=node PriorityTier=2 PreemptMode=OFF
+NodeName=$host NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000
+PartitionName=low Nodes=$host Default=YES PriorityTier=1
+PartitionName=high Nodes=$host PriorityTier=2 PreemptMode=OFF
 EOF
 
 stop() {
@@ -50,7 +51,7 @@ munged --foreground --key-file="$folder/munge.key" --socket="$folder/munge.socke
 sleep 1
 mkdir "$folder/state" "$folder/spool"
 slurmctld -D &>"$folder/slurmctld.log" &
-slurmd -D -N node &>"$folder/slurmd.log" &
+slurmd -D -N "$host" &>"$folder/slurmd.log" &
 
 for _ in $(seq 30); do
     if [[ $(sinfo --noheader --partition=low --format=%t 2>/dev/null) == idle ]]; then

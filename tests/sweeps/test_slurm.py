@@ -52,7 +52,7 @@ def test_an_array_of_two_task_jobs_lists_the_one_that_fails(tiny_arguments, tmp_
 def test_a_job_that_is_pre_empted_and_then_times_out_ends_as_an_unbroken_one(
     tiny, tiny_arguments, tmp_path
 ):
-    settings = "sbn_alpha_vimco", "schedule.steps_per_epoch=2500"
+    settings = "sbn_alpha_vimco", "schedule.steps_per_epoch=500"
     limit = ["hydra.launcher.timeout_min=30", "hydra.launcher.signal_delay_s=120"]
 
     def resumed_at():
@@ -72,8 +72,10 @@ def test_a_job_that_is_pre_empted_and_then_times_out_ends_as_an_unbroken_one(
         subprocess.run(["scancel", "--signal=CONT", job()], check=True)
         assert sweep.wait(PATIENCE_SECONDS) == 0
 
-    assert "Stopped by SIGTERM and saved" in logs(tmp_path) and "Requeued job" in logs(tmp_path)
-    assert len(resumed_at()) == 2 and resumed_at()[0] > 0
+    assert "Stopped by SIGTERM and saved" in logs(tmp_path)
+    assert "Caught signal SIGUSR2" in logs(tmp_path)
+    # The shortened limit outlasts a requeue, so the job may time out several times.
+    assert len(resumed_at()) >= 2 and 0 < resumed_at()[0] < resumed_at()[1]
     (record,) = tmp_path.glob("runs/*/result.json")
     unbroken = train(tiny(*settings, "run_dir=unbroken"))
     ends = [latest_checkpoint(folder) for folder in (record.parent, unbroken.folder)]
