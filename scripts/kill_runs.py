@@ -114,7 +114,10 @@ def kill_runs(kills: int, seed: int, scratch: Path) -> int:
         tally.update([sent.name, *(["had a checkpoint"] if any(folder.rglob("*.ckpt")) else [])])
         same = exit_code != 0 and run(name, folder) == 0 and ending(folder) == end
         identical += same
-        print(f"{name}: {sent.name} at {moment:.2f} s, {'identical' if same else 'DIFFERENT'}")
+        print(
+            f"{name}: {sent.name} at {moment:.2f} s, {'identical' if same else 'DIFFERENT'}",
+            flush=True,
+        )
         if not same:
             print((folder / "output").read_text())
     print(f"{identical} of {kills} ended identical. {dict(sorted(tally.items()))}")
@@ -127,6 +130,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # for the forks: the networks are too small to gain
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # it clears up after each SIGKILL
     processes.set_forkserver_preload(["__main__", "spreadlab.runs.train", *FAMILIES])
     with tempfile.TemporaryDirectory() as scratch:
         identical = kill_runs(arguments.kills, arguments.seed, Path(scratch))
