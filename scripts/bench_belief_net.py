@@ -87,7 +87,7 @@ def tuned_step(module: BeliefNetModule) -> Callable[[int], None]:
     return step
 
 
-def part_of_an_epoch(step: Callable[[int], None]) -> Callable[[], object]:
+def part_of_an_epoch(step: Callable[[int], object]) -> Callable[[], object]:
     numbers = iter(range(WARM_UP_STEPS + STEPS_PER_EPOCH))
     for _ in range(WARM_UP_STEPS):
         step(next(numbers))

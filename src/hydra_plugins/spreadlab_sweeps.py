@@ -23,7 +23,7 @@ class LocalLauncher(launcher.Launcher):
         self.jobs = jobs
         self.gpus_per_job = gpus_per_job
 
-    def setup(self, *, config: DictConfig, **_: Any) -> None:  # type: ignore[override]
+    def setup(self, *, config: DictConfig, **_: Any) -> None:
         self.hydra = config.hydra
 
     def launch(
@@ -59,7 +59,7 @@ class LocalLauncher(launcher.Launcher):
 class ListingSweeper(basic_sweeper.BasicSweeper):
     """Hydra's grid, which under any launcher lists every job that failed and not only the first."""
 
-    def setup(self, **context: Any) -> None:  # type: ignore[override]
+    def setup(self, **context: Any) -> None:
         super().setup(**context)
         self._launcher: Any = self.launcher
         self.launcher = self  # type: ignore[assignment]

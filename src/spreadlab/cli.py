@@ -26,6 +26,7 @@ from spreadlab.runs.config import (
     as_dict,
     compose,
     flatten,
+    searching,
     with_choices,
 )
 from spreadlab.runs.record import RECORD
@@ -48,7 +49,8 @@ def run_job(cfg: DictConfig) -> None:
     # is for the whole process, so it is made here and not in the library.
     torch.set_flush_denormal(True)
     try:
-        run = train(cfg)
+        with searching(*hydra_cfg.searchpath):
+            run = train(cfg)
     except Interrupted as interruption:
         pass_on_to_submitit(interruption)
         # Hydra would take any other exception for this job's failure: it would start the sweep's

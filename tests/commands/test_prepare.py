@@ -3,6 +3,7 @@ import pytest
 from spreadlab.commands.prepare import prepare
 from spreadlab.errors import SpreadlabError
 from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.runs.config import searching
 from spreadlab.runs.train import train
 
 
@@ -35,3 +36,13 @@ def test_a_failure_is_listed_and_stops_no_other(caplog):
     with pytest.raises(SpreadlabError, match="celeba_vae: There are no CelebA images in nowhere"):
         prepare(["experiment=celeba_vae,ica_spread_em", "scale=demo", "data.root=nowhere"])
     assert "ica_spread_em is ready" in caplog.text
+
+
+def test_a_users_own_experiment_file(tmp_path, caplog):
+    caplog.set_level("INFO", "spreadlab")
+    (tmp_path / "mine" / "experiment").mkdir(parents=True)
+    content = "# @package _global_\ndefaults: [sbn_vimco]\nmodel: {groups: 2}\n"
+    (tmp_path / "mine" / "experiment" / "pairs.yaml").write_text(content)
+    with searching("mine"):
+        prepare(["experiment=pairs", "scale=demo"])
+    assert "pairs is ready" in caplog.text

@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 def main() -> None:
     parser = argparse.ArgumentParser(prog="spreadlab-prepare", description=__doc__)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--config-dir", help="a folder of your own experiment files")
+    parser.add_argument(
+        "--config-dir", action="append", default=[], help="a folder of your own experiment files"
+    )
     parser.add_argument(
         "--no-features",
         action="store_true",
@@ -25,7 +27,7 @@ def main() -> None:
         "CPU over an hour at scale=paper",
     )
     arguments = parser.parse_intermixed_args()
-    with reporting_errors(), searching(arguments.config_dir):
+    with reporting_errors(), searching(*arguments.config_dir):
         prepare(arguments.overrides, features=not arguments.no_features)
 
 

@@ -84,14 +84,17 @@ def options_of(group: str) -> list[str]:
 
 
 @contextmanager
-def searching(config_dir: str | Path | None) -> Iterator[None]:
-    """Let `compose` find a user's own files too, as `--config-dir` does for `run.py`."""
-    if config_dir and not Path(config_dir).is_dir():
-        raise InputError(f"There is no folder {config_dir}.")
+def searching(*sources: str) -> Iterator[None]:
+    """Let `compose` find a user's files too. A source is a folder, or as in hydra.searchpath."""
     with _hydra_initialised():
-        if config_dir:
-            search_path = GlobalHydra.instance().config_loader().get_search_path()
-            search_path.append("command-line", f"file://{Path(config_dir).absolute()}")
+        loader: Any = GlobalHydra.instance().config_loader()
+        search_path = loader.get_search_path()
+        for source in sources:
+            if "://" not in source and not Path(source).is_dir():
+                raise InputError(f"There is no folder {source}.")
+            if source not in [element.path for element in search_path.get_path()]:
+                search_path.append("user", source)
+        loader.repository.initialize_sources(search_path)
         yield
 
 

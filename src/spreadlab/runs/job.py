@@ -32,7 +32,7 @@ class Job:
         return choose_hardware(**chosen, team=team)
 
     def experiment(self, hardware: Hardware) -> Experiment:
-        family = hydra.utils.get_class(self.cfg.family)
+        family: type[Experiment] = hydra.utils.get_class(self.cfg.family)
         if hardware.team.size > 1 and not family.trains_in_a_team:
             raise InputError(f"{self.cfg.experiment} runs in one process. Leave out trainer=ddp.")
         return family(self.cfg, hardware)

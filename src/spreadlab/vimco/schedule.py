@@ -41,7 +41,7 @@ class Schedule:
             "max_gradient_value": require_positive,
         }.items():
             if getattr(self, name) is not None:
-                require(f"schedule.{name}", getattr(self, name))  # type: ignore[operator]
+                require(f"schedule.{name}", getattr(self, name))
 
     def rate_in(self, epoch: int) -> float:
         """Epochs count from 1.
