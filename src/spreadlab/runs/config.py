@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import hydra
 import platformdirs
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -93,7 +94,7 @@ def searching(*sources: str) -> Iterator[None]:
             if "://" not in source and not Path(source).is_dir():
                 raise InputError(f"There is no folder {source}.")
             if source not in [element.path for element in search_path.get_path()]:
-                search_path.append("user", source)
+                search_path.append("user", source, anchor=SearchPathQuery(provider="main"))
         loader.repository.initialize_sources(search_path)
         yield
 
