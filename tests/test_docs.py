@@ -29,6 +29,10 @@ def test_the_example_of_spread_ica():
     assert names["restored"] == pytest.approx(names["observations"])
 
 
+def test_the_example_of_alpha_vimco_finds_both_centres():
+    assert run_example("alpha-vimco.md")["centres"].tolist() == pytest.approx([-2, 3], abs=0.3)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
