@@ -7,6 +7,7 @@ defaults:
   - spread: null
   - map: null
   - objective: null
+  - sampler: null
   - trainer: default
   - recipe: null
   - experiment: null

@@ -16,6 +16,8 @@ TINY = {
     "schedule.validation_images=5",
     "celeba": "model.width=2 model.latent_dim=4 schedule.epochs=2 first_stage.epochs=2 "
     "schedule.validation_images=5",
+    "best": "model.width=2 model.encoder_width=2 model.latent_dim=4 schedule.epochs=2 "
+    "schedule.validation_images=5 sampler.images=200",
     "sbn": "model.latents=[4] model.hidden=[4] schedule.epochs=4 schedule.curve_images=5 "
     "likelihood.samples=4 noise_study.alphas=[]",
 }
@@ -80,16 +82,17 @@ def tiny_arguments(celeba_root):
     """Arguments that shrink an experiment to a few steps on the CPU."""
 
     def arguments(experiment, *overrides):
-        data = experiment.partition("_")[0]
+        own_images = experiment == "image_folder"
+        kind = "best" if own_images or "best" in experiment else experiment.partition("_")[0]
         return [
             f"experiment={experiment}",
             "scale=demo",
-            f"data.root={celeba_root}",
+            f"data.{'path' if own_images else 'root'}={celeba_root}",
             "schedule.steps_per_epoch=3",
             "schedule.batch_size=5",
             "trainer.accelerator=cpu",
             "trainer.precision=float32",
-            *TINY[data].split(),
+            *TINY[kind].split(),
             *overrides,
         ]
 

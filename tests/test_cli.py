@@ -21,7 +21,7 @@ def run_py(*arguments, **environment):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "Choose an experiment with experiment=NAME: celeba_fixed_spread, "),
+        ("", "Choose an experiment with experiment=NAME: celeba_best, "),
         ("experiment=mnist", "There is no experiment called mnist. Choose one of: celeba_"),
         ("experiment=mnist_vae scale=huge", "Choose one of: demo, paper, small."),
         ("experiment=mnist_vae sigma=1", "There is no setting sigma. Did you mean spread.sigma?"),

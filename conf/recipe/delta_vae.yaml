@@ -1,5 +1,8 @@
 # @package _global_
 # What the δ-VAE's recipes share.
+defaults:
+  - override /sampler: prior
+
 family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 schedule:
@@ -9,6 +12,12 @@ schedule:
   decay: 1.0 # the learning rate is multiplied by this every decay_steps
   decay_steps: 100000
   validation_images: 1000 # for the curves
+
+averaging:
+  power: null # a number p averages the networks' weights, with step t weighted as t^p
+
+inspection: # of sharpness, and for copies of training images
+  samples: 1000
 
 fid:
   enabled: true

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -74,9 +75,12 @@ def main() -> None:
 
 
 @contextmanager
-def reporting_errors() -> Iterator[None]:
+def reporting_errors(
+    interrupted: str = "Interrupted. Give the same command again to resume.",
+    progress: TextIO | None = None,
+) -> Iterator[None]:
     """For every command: progress as plain lines, and a mendable failure as a line and exit 1."""
-    logging.basicConfig(format="%(message)s", stream=sys.stdout)
+    logging.basicConfig(format="%(message)s", stream=progress or sys.stdout)
     logging.getLogger("spreadlab").setLevel(logging.INFO)
     try:
         yield
@@ -87,7 +91,7 @@ def reporting_errors() -> Iterator[None]:
     except (SpreadlabError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
-        sys.exit("Interrupted. Give the same command again to resume.")
+        sys.exit(interrupted)
 
 
 def _explain(error: Exception) -> str:

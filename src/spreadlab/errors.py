@@ -18,6 +18,11 @@ def require_positive(name: str, value: object) -> None:
         raise InputError(f"{name} is {value!r}. Set it to a finite number above 0.")
 
 
+def require_non_negative(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise InputError(f"{name} is {value!r}. Set it to a finite number of at least 0.")
+
+
 def require_count(name: str, value: object, at_least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < at_least:
         raise InputError(f"{name} is {value!r}. Set it to a whole number of at least {at_least}.")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
+import torch
 from torch import Tensor
 from torchvision.utils import save_image
 
@@ -18,6 +19,14 @@ class Generator(Protocol):
 
 def save_samples(model: Generator, folder: Path) -> Path:
     return save_grid(model.sample(COLUMNS**2, GRID_SEED), folder / "samples.png")
+
+
+def save_pairs(above: Tensor, below: Tensor, path: Path, columns: int = COLUMNS) -> Path:
+    """Alternating rows from two batches of one size. A last, short pair of rows ends in black."""
+    columns = min(len(above), columns)
+    blanks = above.new_zeros(-len(above) % columns, *above.shape[1:])
+    rows = [torch.cat([batch, blanks]).unflatten(0, (-1, columns)) for batch in (above, below)]
+    return save_grid(torch.stack(rows, dim=1).flatten(0, 2), path, columns)
 
 
 def save_grid(images: Tensor, path: Path, columns: int = COLUMNS) -> Path:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import spreadlab
+from spreadlab.errors import InputError
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import train
 
@@ -33,6 +34,11 @@ def test_it_loads_and_draws_the_same_images(runs):
 def test_its_command_finds_it_finished():
     run = train(compose(COMMAND))
     assert (run.folder.name, run.record) == (FINISHED, RECORD)
+
+
+def test_a_later_releases_group_is_not_taken_for_what_it_had():
+    with pytest.raises(InputError, match=r"sampler\._target_ was absent"):
+        train(compose([*COMMAND, f"run_dir=runs/{FINISHED}", "sampler=mixture"]))
 
 
 def test_an_interrupted_run_resumes_to_the_same_result():

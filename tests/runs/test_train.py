@@ -46,6 +46,7 @@ def test_the_run_directory_and_its_record(tiny):
         "config.yaml",
         "fingerprints.json",
         "history.csv",
+        "neighbours.png",
         "reconstructions.png",
         "result.json",
         "samples.png",
@@ -81,6 +82,7 @@ def test_the_seed_decides_the_result_and_zero_is_a_seed(tiny):
         # In the first stage, at its end, in each phase, at an epoch's end, and at the last step.
         ("mnist_learned_covariance", [0, 2, 4, 9, 14, 26]),
         ("celeba_learned_spread", [3, 7, 8]),
+        ("mnist_best", [1, 4]),  # with averaged weights and a fitted sampler
     ],
 )
 def test_a_run_stopped_anywhere_ends_exactly_as_an_unbroken_one(tiny, experiment, stops, request):

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import scipy.stats
@@ -6,9 +7,13 @@ import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from spreadlab.errors import InputError
-from spreadlab.spread import GaussianNoise, LaplaceNoise, LowRankGaussianNoise
+from spreadlab.spread import GaussianNoise, LaplaceNoise, LowRankGaussianNoise, StudentNoise
 
-INDEPENDENT = [(GaussianNoise, scipy.stats.norm), (LaplaceNoise, scipy.stats.laplace)]
+INDEPENDENT = [
+    (GaussianNoise, scipy.stats.norm),
+    (LaplaceNoise, scipy.stats.laplace),
+    *[(partial(StudentNoise, degrees=v), partial(scipy.stats.t, v)) for v in (1, 4.5)],
+]
 
 
 def dense_covariance(noise):
@@ -41,7 +46,7 @@ def test_draws_follow_the_density_in_any_memory_layout(kind, reference, points):
     assert scipy.stats.kstest(draws.flatten(), reference(scale=0.3).cdf).pvalue > 0.001
 
 
-@pytest.mark.parametrize("kind", [GaussianNoise, LaplaceNoise])
+@pytest.mark.parametrize("kind", [GaussianNoise, LaplaceNoise, StudentNoise])
 @pytest.mark.parametrize("sigma", [0, -0.3, math.nan, math.inf, None, "wide"])
 def test_sigma_must_be_positive(kind, sigma):
     with pytest.raises(InputError, match=r"spread\.sigma.*above 0"):

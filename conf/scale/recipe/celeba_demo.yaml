@@ -1,8 +1,4 @@
 # @package _global_
-data:
-  max_per_split: 256
-  download: false
-
 model:
   width: 8
 
@@ -18,6 +14,9 @@ schedule:
 
 alternation:
   learning_rate: 1.0e-2
+
+inspection:
+  samples: 64
 
 fid:
   enabled: false

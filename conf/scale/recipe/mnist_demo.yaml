@@ -1,8 +1,4 @@
 # @package _global_
-data:
-  bundled_sample: true
-  download: false
-
 model:
   width: 128
   latent_dim: 12
@@ -12,6 +8,9 @@ schedule:
   steps_per_epoch: 200
   learning_rate: 2.0e-3
   validation_images: 200
+
+inspection:
+  samples: 64
 
 fid:
   enabled: false

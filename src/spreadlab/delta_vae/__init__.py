@@ -8,6 +8,8 @@ from spreadlab.delta_vae.objectives import (
     PerturbationObjective,
     PlainVAEObjective,
 )
+from spreadlab.delta_vae.residual_networks import ResidualAutoencoder
+from spreadlab.delta_vae.samplers import MixtureSampler, PriorSampler, Sampler
 from spreadlab.delta_vae.schedule import AlternateEpochs, AlternateSteps, Schedule
 
 __all__ = [
@@ -18,10 +20,14 @@ __all__ = [
     "DeltaVAE",
     "ElboObjective",
     "MLPAutoencoder",
+    "MixtureSampler",
     "Objective",
     "PaperObjective",
     "PerturbationObjective",
     "PlainVAEObjective",
+    "PriorSampler",
+    "ResidualAutoencoder",
+    "Sampler",
     "Schedule",
     "Terms",
 ]

@@ -1,10 +1,13 @@
 """Measuring a δ-VAE on held-out images."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from spreadlab.data.images import Pixels, batches_of, to_pixels
-from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.data.images import Pixels, batches_of, fixed_subset, to_pixels
+from spreadlab.delta_vae.model import DeltaVAE, draw_codes
 from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.delta_vae.samplers import PriorSampler, Sampler
 from spreadlab.modes import measuring
 
 BATCH_SIZE = 250
@@ -44,5 +47,17 @@ def spread_statistics(vae: DeltaVAE) -> dict[str, float]:
     return {name: value.item() for name, value in vae.noise.statistics().items()}
 
 
-def sample_pixels(model: Autoencoder, n: int, seed: int) -> Pixels:
-    return np.concatenate([to_pixels(images) for images in model.sample_batches(n, seed)])
+def fit_sampler(sampler: Sampler, vae: DeltaVAE, training: Pixels, seed: int) -> None:
+    """To one draw from q for each image: the very codes that the decoder was trained on."""
+
+    def codes(limit: int | None) -> Tensor:
+        with measuring(vae, seed) as device:
+            batches = batches_of(fixed_subset(training, limit), BATCH_SIZE, device)
+            return torch.cat([draw_codes(*vae.posterior(images)) for images in batches]).cpu()
+
+    sampler.fit(codes, seed)
+
+
+def sample_pixels(model: Autoencoder, n: int, seed: int, sampler: Sampler | None = None) -> Pixels:
+    codes = (sampler or PriorSampler(model.latent_dim)).codes(n, seed)
+    return np.concatenate([to_pixels(images) for images in model.decode_batches(codes)])

@@ -22,6 +22,10 @@ class Terms(NamedTuple):
         return self.distortion + self.kl
 
 
+def draw_codes(mean: Tensor, log_variance: Tensor) -> Tensor:
+    return torch.addcmul(mean, (log_variance / 2).exp(), torch.randn_like(mean))
+
+
 class Objective(ABC):
     """What the encoder sees and what the decoder is scored against, given `mapped` = f(x)."""
 
@@ -60,8 +64,8 @@ class DeltaVAE(nn.Module):
 
     def terms(self, observed: Tensor, target: Tensor) -> Terms:
         """Encode `observed`, draw one code, and score f(g(z)) against `target`."""
-        mean, log_variance = self.model.encode(observed)
-        codes = torch.addcmul(mean, (log_variance / 2).exp(), torch.randn_like(mean))
+        mean, log_variance = self.model.encode(self.map.image_in(observed))
+        codes = draw_codes(mean, log_variance)
         distortion = self.noise.energy(target - self.map(self.model.decode(codes)))
         kl = (mean.square() + log_variance.expm1() - log_variance).sum(dim=1) / 2
         return Terms(distortion, kl)
@@ -72,13 +76,16 @@ class DeltaVAE(nn.Module):
         It does not depend on the objective that trained the model.
         """
         noisy = self.noise(self.map(images))
-        normaliser = self.noise.log_normaliser(math.prod(images.shape[1:]))
+        normaliser = self.noise.log_normaliser(math.prod(noisy.shape[1:]))
         return -self.terms(noisy, noisy).loss - normaliser
 
+    def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """q's mean and log-variance, for the kind of input that the encoder was trained on."""
+        return self.model.encode(self.map.image_in(self.objective.observe(self, self.map(images))))
+
     def reconstruct(self, images: Tensor) -> Tensor:
-        """g at the encoder's mean, for the kind of input that the encoder was trained on."""
-        mean, _ = self.model.encode(self.objective.observe(self, self.map(images)))
-        return self.model.decode(mean)
+        """g at the encoder's mean."""
+        return self.model.decode(self.posterior(images)[0])
 
     def spread_parameters(self) -> list[nn.Parameter]:
         """ψ: empty for a fixed spread."""

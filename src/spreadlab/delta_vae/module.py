@@ -8,10 +8,13 @@ from torch import Tensor
 
 from spreadlab.data import ImageSet
 from spreadlab.data.images import fixed_subset
+from spreadlab.delta_vae.averaging import WeightAverage
 from spreadlab.delta_vae.evaluation import held_out_metrics, spread_statistics
 from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.delta_vae.pictures import save_samples
 from spreadlab.delta_vae.schedule import Alternation, EpochPlan, Phase, Schedule
+from spreadlab.runs.checkpoints import Snapshot
 from spreadlab.runs.hardware import Hardware
 from spreadlab.runs.module import ResumableModule
 from spreadlab.runs.optimisers import adam, set_rate
@@ -20,7 +23,8 @@ from spreadlab.runs.optimisers import adam, set_rate
 class DeltaVAEModule(ResumableModule):
     """Trains the networks and, given an `alternation`, whatever the spread can learn.
 
-    The first `inherited_epochs` are a first stage's: `start_from` must supply them.
+    The first `inherited_epochs` are a first stage's: `start_from` must supply them. With an
+    `average`, `model` is the mean of the networks over the steps after those.
     """
 
     def __init__(
@@ -32,6 +36,7 @@ class DeltaVAEModule(ResumableModule):
         hardware: Hardware,
         seed: int,
         inherited_epochs: int = 0,
+        average: WeightAverage | None = None,
     ):
         batches = hardware.batches(data.splits["train"], schedule.batch_size, seed)
         alternation = alternation if vae.spread_parameters() else None
@@ -40,6 +45,8 @@ class DeltaVAEModule(ResumableModule):
         plan = inherited_epochs * fixed + own
         super().__init__(hardware, len(plan), schedule.steps_per_epoch or batches.steps_per_pass)
         self.vae = vae
+        self.average = average
+        self.inherited_steps = inherited_epochs * self.steps_per_epoch
         self.batches = batches
         self.plan = plan
         self.schedule = schedule
@@ -50,12 +57,16 @@ class DeltaVAEModule(ResumableModule):
         self._phase: Phase | None = None
 
     @property
-    def model(self) -> torch.nn.Module:
-        return self.vae.model
+    def model(self) -> Autoencoder:
+        return self.average.model if self.average else self.vae.model
+
+    def start_from(self, snapshot: Snapshot, name: str) -> None:
+        super().start_from(snapshot, name)
+        self.vae.model.load_state_dict(snapshot["model"])
 
     def build_optimisers(self) -> dict[str, torch.optim.Optimizer]:
         optimisers: dict[str, torch.optim.Optimizer] = {
-            Phase.MODEL.value: adam(self.model.parameters(), self.schedule.learning_rate)
+            Phase.MODEL.value: adam(self.vae.model.parameters(), self.schedule.learning_rate)
         }
         if self.alternation:
             optimisers[Phase.SPREAD.value] = adam(
@@ -68,6 +79,8 @@ class DeltaVAEModule(ResumableModule):
         set_rate(self.optimisers[Phase.MODEL], self.schedule.rate_at(self.step))
         for phase in self.plan[self.epoch]:
             measurements = self._updates[phase](images)
+        if self.average:
+            self.average.update(self.vae.model, self.step + 1 - self.inherited_steps)
         return measurements
 
     def describe_epoch(self, means: list[float]) -> dict[str, float | str]:
@@ -84,7 +97,7 @@ class DeltaVAEModule(ResumableModule):
         }
 
     def preview(self, folder: Path) -> list[Path]:
-        return [save_samples(self.vae.model, folder)]
+        return [save_samples(self.model, folder)]
 
     def _update(self, phase: Phase, images: Tensor) -> Tensor:
         self._enter(phase)
@@ -105,4 +118,4 @@ class DeltaVAEModule(ResumableModule):
         if phase is not self._phase:
             self._phase = phase
             self.vae.requires_grad_(phase is Phase.SPREAD)
-            self.model.requires_grad_(phase is Phase.MODEL).train(phase is Phase.MODEL)
+            self.vae.model.requires_grad_(phase is Phase.MODEL).train(phase is Phase.MODEL)

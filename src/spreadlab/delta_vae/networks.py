@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spreadlab.delta_vae.samplers import PriorSampler
 from spreadlab.errors import InputError, require_choice, require_count
 from spreadlab.modes import evaluating
 
@@ -57,10 +57,11 @@ class Autoencoder(nn.Module):
         The i-th code depends only on `seed`, i and the latent size: not on `n`, the device or
         the weights. So different models can be compared image by image.
         """
-        require_count("n", n)
-        require_count("seed", seed, at_least=0)
+        return self.decode_batches(PriorSampler(self.latent_dim).codes(n, seed))
+
+    def decode_batches(self, codes: Tensor) -> Iterator[Tensor]:
+        """g of any codes, a few at a time, in evaluation mode and handed back on the CPU."""
         parameter = next(self.parameters())
-        codes = torch.from_numpy(np.random.RandomState(seed).randn(n, self.latent_dim))
         for batch in codes.split(SAMPLING_BATCH_SIZE):
             with evaluating(self):
                 images = self.decode(batch.to(parameter))
@@ -143,13 +144,13 @@ class ConvAutoencoder(Autoencoder):
         widths = [width, 2 * width, 4 * width, 8 * width]
         trunk = nn.Sequential()
         for inputs, outputs in pairwise([channels, *widths]):
-            trunk += _normalised(nn.Conv2d(inputs, outputs, 5, 2, 2, bias=False), outputs)
+            trunk += normalised(nn.Conv2d(inputs, outputs, 5, 2, 2, bias=False), outputs)
         trunk.append(nn.Flatten())
 
         start = (rows // 8, columns // 8, widths[-1])
-        decoder = nn.Sequential(nn.Linear(latent_dim, math.prod(start)), _ToChannelsLast(start))
+        decoder = nn.Sequential(nn.Linear(latent_dim, math.prod(start)), ToChannelsLast(start))
         for inputs, outputs in pairwise(reversed(widths)):
-            decoder += _normalised(
+            decoder += normalised(
                 nn.ConvTranspose2d(inputs, outputs, 5, 2, 2, 1, bias=False), outputs
             )
         # At stride 1, a deconvolution is a convolution with the kernel flipped.
@@ -160,11 +161,11 @@ class ConvAutoencoder(Autoencoder):
         self.to(memory_format=torch.channels_last)
 
 
-def _normalised(layer: nn.Module, channels: int) -> nn.Sequential:
+def normalised(layer: nn.Module, channels: int) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
 
 
-class _ToChannelsLast(nn.Module):
+class ToChannelsLast(nn.Module):
     """(N, H·W·C) to (N, C, H, W) without a copy."""
 
     def __init__(self, shape: tuple[int, int, int]):

@@ -1,33 +1,35 @@
-"""The pictures of a run. Only the reconstructions show real images."""
+"""The pictures of a run. Only the reconstructions and the neighbours show real images."""
 
 from pathlib import Path
 
-import torch
 from matplotlib.figure import Figure
 from torchvision.utils import make_grid
 
 from spreadlab.data.images import Pixels, fixed_subset, to_pixels, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.files import write_figure
-from spreadlab.grids import COLUMNS, GRID_SEED, save_grid, save_samples
+from spreadlab.grids import COLUMNS, GRID_SEED, save_pairs, save_samples
 from spreadlab.modes import measuring
 
-__all__ = ["save_reconstructions", "save_samples", "save_spread"]
+__all__ = ["save_neighbours", "save_reconstructions", "save_samples", "save_spread"]
 
+NEIGHBOURS = "neighbours.png"
+PAIRS = COLUMNS**2 // 2
 PANEL_COLUMNS = 10
 MAX_PANEL_IMAGES = 20
 
 
 def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
     """Rows of real images, each above the row of its reconstructions."""
-    pixels = fixed_subset(pixels, COLUMNS**2 // 2)
-    count = len(pixels)
-    columns = min(count, COLUMNS)
     with measuring(vae) as device:
-        images = to_unit_range(pixels[: count - count % columns], device)
-        rows = zip(images.split(columns), vae.reconstruct(images).split(columns), strict=True)
-        interleaved = torch.cat([row for pair in rows for row in pair])
-    return save_grid(interleaved, folder / "reconstructions.png", columns)
+        images = to_unit_range(fixed_subset(pixels, PAIRS), device)
+        return save_pairs(images, vae.reconstruct(images), folder / "reconstructions.png")
+
+
+def save_neighbours(samples: Pixels, nearest: Pixels, folder: Path) -> Path:
+    """Rows of samples, each above the row of their nearest training images."""
+    above, below = to_unit_range(samples[:PAIRS]), to_unit_range(nearest[:PAIRS])
+    return save_pairs(above, below, folder / NEIGHBOURS)
 
 
 def save_spread(vae: DeltaVAE, folder: Path) -> Path:
@@ -36,12 +38,12 @@ def save_spread(vae: DeltaVAE, folder: Path) -> Path:
         images = vae.model.sample(PANEL_COLUMNS, GRID_SEED).to(device)
         panels = {
             "Samples x = g(z)": images,
-            "Spread, y = f(x) + noise": vae.noise(vae.map(images)),
+            "Spread, y = f(x) + noise": vae.map.image_in(vae.noise(vae.map(images))),
         }
         for title, pattern in (vae.map.patterns(images) | vae.noise.patterns()).items():
-            pattern = pattern[:MAX_PANEL_IMAGES]
+            pattern = vae.map.image_in(pattern[:MAX_PANEL_IMAGES])
             low, high = pattern.min().item(), pattern.max().item()
-            panels[f"{title} (from {low:.2g} to {high:.2g})"] = (pattern - low) / (high - low)
+            panels[f"{title} (from {low:.2g} to {high:.2g})"] = (pattern - low) / (high - low or 1)
 
     grids = {title: make_grid(batch, PANEL_COLUMNS) for title, batch in panels.items()}
     heights = [-(-len(batch) // PANEL_COLUMNS) for batch in panels.values()]

@@ -1,4 +1,4 @@
-"""The Fréchet Inception distance, under one recorded protocol."""
+"""The Fréchet Inception distance and the scores beside it, under one recorded protocol."""
 
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,13 @@ from spreadlab.errors import InputError, require_count
 from spreadlab.files import atomic_write, digest, lock_for
 from spreadlab.metrics.frechet import frechet_distance
 from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.metrics.kernel import kernel_distance
+from spreadlab.metrics.precision_recall import precision_and_recall
 
 # Part of each cache's name: a change to how features are computed must change this text.
 PIPELINE = "8-bit images, bilinear resize to 299x299, pytorch-fid pool3 features in float32"
 
+Features = NDArray[np.float32]
 Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
@@ -52,12 +55,16 @@ class FID:
         self.floor_images = fixed_subset(data.splits["train"], samples)
 
     def score(self, generated: Pixels) -> float:
-        features = self.inception(generated, label="FID: samples")
-        return frechet_distance(*moments(features), *self._reference)
+        return _fid(self.inception(generated, label="FID: samples"), self._reference)
+
+    def scores(self, generated: Pixels) -> dict[str, float]:
+        """FID, with KID, precision and recall from the same features."""
+        return compare(self.inception(generated, label="FID: samples"), self._reference)
 
     def floor(self) -> float:
         """What a perfect model would score at these counts: the FID of training images."""
-        return frechet_distance(*self._cached(self.floor_images, "FID: floor"), *self._reference)
+        floor = cached_features(self.inception, self.floor_images, self.cache_dir, "FID: floor")
+        return _fid(floor, self._reference)
 
     def protocol(self) -> dict[str, Any]:
         return {
@@ -65,27 +72,50 @@ class FID:
             "samples": self.samples,
             "references": len(self.reference_images),
             "floor_samples": len(self.floor_images),
-            "pipeline": PIPELINE,
-            "weights_sha256": self.inception.sha256,
-            "official_weights": self.inception.is_official,
+            **describe_pipeline(self.inception),
         }
 
     @cached_property
-    def _reference(self) -> Moments:
-        return self._cached(self.reference_images, "FID: reference")
-
-    def _cached(self, pixels: Pixels, label: str) -> Moments:
-        name = digest([fingerprint(pixels), self.inception.sha256, PIPELINE])
-        path = self.cache_dir / f"inception-{name}.npy"
-        with lock_for(path):
-            try:
-                features = np.load(path)
-            except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short in a copy
-                features = self.inception(pixels, label=label)
-                with atomic_write(path) as file:
-                    np.save(file, features)
-        return moments(features)
+    def _reference(self) -> Features:
+        return cached_features(self.inception, self.reference_images, self.cache_dir)
 
 
-def moments(features: NDArray[np.float32]) -> Moments:
+def describe_pipeline(inception: InceptionFeatures) -> dict[str, Any]:
+    return {
+        "pipeline": PIPELINE,
+        "weights_sha256": inception.sha256,
+        "official_weights": inception.is_official,
+    }
+
+
+def compare(generated: Features, real: Features) -> dict[str, float]:
+    precision, recall = precision_and_recall(generated, real)
+    return {
+        "fid": _fid(generated, real),
+        "kid": kernel_distance(generated, real),
+        "precision": precision,
+        "recall": recall,
+    }
+
+
+def cached_features(
+    inception: InceptionFeatures, pixels: Pixels, cache_dir: Path, label: str = "FID: reference"
+) -> Features:
+    name = digest([fingerprint(pixels), inception.sha256, PIPELINE])
+    path = cache_dir / f"inception-{name}.npy"
+    with lock_for(path):
+        try:
+            return np.load(path)
+        except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short in a copy
+            features = inception(pixels, label=label)
+            with atomic_write(path) as file:
+                np.save(file, features)
+            return features
+
+
+def _fid(first: Features, second: Features) -> float:
+    return frechet_distance(*moments(first), *moments(second))
+
+
+def moments(features: Features) -> Moments:
     return features.mean(axis=0, dtype=np.float64), np.cov(features, rowvar=False, dtype=np.float64)

@@ -14,6 +14,7 @@ from spreadlab.runs.record import FORMAT, require_known_format
 
 log = logging.getLogger(__name__)
 
+SAMPLER = "sampler.pt"
 Snapshot = dict[str, Any]
 
 
@@ -24,13 +25,18 @@ class DamagedCheckpoint(InputError):
 def save_checkpoint(folder: Path, snapshot: Snapshot, keep: int = 2) -> None:
     """Older checkpoints are removed only after the new one is safely on disk."""
     path = folder / f"step-{snapshot['step']:09d}.ckpt"
+    save_tensors(path, snapshot)
+    for old in [other for other in checkpoints_in(folder) if other <= path][:-keep]:
+        old.unlink()
+
+
+def save_tensors(path: Path, snapshot: Snapshot) -> None:
+    """A file for `load_checkpoint`."""
     # Through memory, because torch.save hides a full disk behind an error of its own.
     content = io.BytesIO()
     torch.save({"format": FORMAT} | snapshot, content)
     with atomic_write(path) as file:
         file.write(content.getbuffer())
-    for old in [other for other in checkpoints_in(folder) if other <= path][:-keep]:
-        old.unlink()
 
 
 def checkpoints_in(folder: Path) -> list[Path]:

@@ -53,10 +53,10 @@ def defaults_of(cfg: DictConfig) -> DictConfig:
     return compose([f"{group}={name}" for group, name in cfg.choices.items()])
 
 
-def build(node: DictConfig | dict[str, Any]) -> Any:
+def build(node: DictConfig | dict[str, Any], **arguments: object) -> Any:
     """Call a section's `_target_`, letting its own complaints through as they are."""
     try:
-        return hydra.utils.instantiate(node, _convert_="all")
+        return hydra.utils.instantiate(node, _convert_="all", **arguments)
     except InstantiationException as error:
         if isinstance(error.__cause__, SpreadlabError | OSError):
             raise error.__cause__ from error.__cause__.__cause__

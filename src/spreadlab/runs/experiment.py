@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
+from torch import nn
 
 from spreadlab.runs.hardware import Hardware
 from spreadlab.runs.history import Row
@@ -29,6 +30,7 @@ class Outcome:
 
     `history` is for an experiment without a module, and `provenance` overrides `train`'s own.
     `tables` are named lists of rows, for measurements that are more than one number.
+    `sampler` is what the config's section of that name builds, once fitted to the trained model.
     """
 
     metrics: dict[str, float]
@@ -36,6 +38,7 @@ class Outcome:
     provenance: dict[str, Any]
     history: list[Row] = field(default_factory=list)
     tables: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    sampler: nn.Module | None = None
 
 
 class Experiment(ABC):

@@ -73,10 +73,12 @@ def differences(
 ) -> list[str]:
     """How two sets of settings disagree, in words.
 
-    A key that `stored` lacks was added by a later release, and counts only if it is `overridden`.
+    A key that `stored` lacks was added by a later release, and counts only if it or its group is
+    `overridden`.
     """
     old, new = flatten(stored), flatten(wanted)
-    keys = [*old, *(key for key in new if key not in old and key in overridden)]
+    added = [key for key in new if key not in old]
+    keys = [*old, *(key for key in added if {key, key.partition(".")[0]} & {*overridden})]
     return [
         f"{key} was {old.get(key, 'absent')} and is now {new.get(key, 'absent')}"
         for key in keys

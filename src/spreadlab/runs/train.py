@@ -13,7 +13,13 @@ import torch
 from omegaconf import DictConfig
 
 from spreadlab.files import digest, write_json
-from spreadlab.runs.checkpoints import checkpoints_in, latest_checkpoint, load_checkpoint
+from spreadlab.runs.checkpoints import (
+    SAMPLER,
+    checkpoints_in,
+    latest_checkpoint,
+    load_checkpoint,
+    save_tensors,
+)
 from spreadlab.runs.config import as_dict, build
 from spreadlab.runs.directory import claim
 from spreadlab.runs.experiment import Experiment, Stage
@@ -104,6 +110,8 @@ def _complete(
 
     started = time.monotonic()
     outcome = experiment.evaluate(folder)
+    if outcome.sampler:
+        save_tensors(folder / SAMPLER, {"model": outcome.sampler.state_dict()})
     if outcome.history:
         write_history(folder, outcome.history)
         tracker.log_history(outcome.history)
@@ -126,6 +134,7 @@ def _complete(
             "wall_seconds": {part: round(value, 1) for part, value in seconds.items()},
         },
         "checkpoint": checkpoints_in(folder)[-1].name if module else None,
+        "sampler": SAMPLER if outcome.sampler else None,
         "pictures": [path.name for path in outcome.pictures],
         "settings": settings_of(cfg),
     }

@@ -3,15 +3,23 @@
 Plain PyTorch. Equation numbers are those of the paper *Spread Divergence*.
 """
 
+from spreadlab.spread.detail import DetailMap
 from spreadlab.spread.discrete import check_discrete_noise, discrete_divergence, uniform_noise
 from spreadlab.spread.gaussian import Gaussian, gaussian_kl
 from spreadlab.spread.low_rank import LowRankGaussianNoise
 from spreadlab.spread.maps import IdentityMap, InjectiveMap, ResidualMap
-from spreadlab.spread.noise import DistributionNoise, GaussianNoise, LaplaceNoise, Noise
+from spreadlab.spread.noise import (
+    DistributionNoise,
+    GaussianNoise,
+    LaplaceNoise,
+    Noise,
+    StudentNoise,
+)
 from spreadlab.spread.perturbation import perturbation_estimate
 from spreadlab.spread.sampled import sampled_divergence
 
 __all__ = [
+    "DetailMap",
     "DistributionNoise",
     "Gaussian",
     "GaussianNoise",
@@ -21,6 +29,7 @@ __all__ = [
     "LowRankGaussianNoise",
     "Noise",
     "ResidualMap",
+    "StudentNoise",
     "check_discrete_noise",
     "discrete_divergence",
     "gaussian_kl",

@@ -40,6 +40,11 @@ class LowRankGaussianNoise(GaussianNoise):
         return self.weight if self.norm is None else self.weight * (self.norm / self.weight.norm())
 
     def sample_like(self, points: Tensor) -> Tensor:
+        if (values := math.prod(points.shape[1:])) != len(self.weight):
+            raise InputError(
+                f"spread.shape is {list(self.shape)}, but the noise is given {values} values a "
+                f"point. Set it to {list(points.shape[1:])}."
+            )
         coefficients = points.new_empty(len(points), self.weight.shape[1]).normal_()
         return super().sample_like(points) + (coefficients @ self.factor.T).view(points.shape)
 

@@ -16,11 +16,15 @@ KERNEL_SIZE = 3
 
 
 class InjectiveMap(nn.Module, ABC):
-    """A one-to-one map of a batch to a batch of the same shape."""
+    """A one-to-one map of a batch to a batch of the same shape, or with more channels."""
 
     @abstractmethod
     def inverse(self, mapped: Tensor) -> Tensor:
         """Training never needs this; it is the evidence that the map loses nothing."""
+
+    def image_in(self, mapped: Tensor) -> Tensor:
+        """The part of `mapped` that has the points' own shape, and that an encoder reads."""
+        return mapped
 
     def patterns(self, points: Tensor) -> dict[str, Tensor]:
         """Titled batches that show what the map does to `points`."""

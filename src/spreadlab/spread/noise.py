@@ -105,6 +105,44 @@ class LaplaceNoise(Noise):
         return 2 * self.sigma**2 * torch.eye(dimensions, dtype=torch.float64)
 
 
+class StudentNoise(Noise):
+    """K(r) ∝ Π (1 + rᵢ² / νσ²)^(−(ν + 1)/2), with ν `degrees` of freedom and the scale `sigma`.
+
+    It is a mixture of Gaussians, so its Fourier transform is positive, as a spread's must be.
+
+    >>> StudentNoise(sigma=1.0, degrees=1).energy(torch.tensor([[1.0, -1.0]])).exp()
+    tensor([4.])
+    """
+
+    def __init__(self, sigma: float, degrees: float = 3.0):
+        super().__init__()
+        require_positive("spread.sigma", sigma)
+        require_positive("spread.degrees", degrees)
+        if degrees < 1:
+            raise InputError(f"spread.degrees is {degrees}. Below 1, the draws overflow.")
+        self.sigma, self.degrees = float(sigma), float(degrees)
+
+    def sample_like(self, points: Tensor) -> Tensor:
+        """By Bailey's polar method, which needs two uniform draws and no slow gamma draw."""
+        radial, angular = points.new_empty(2, points.numel()).uniform_()
+        radii = (self.degrees * (-2 / self.degrees * (-radial).log1p()).expm1()).sqrt()
+        return _laid_out_like(points, self.sigma * radii * (2 * math.pi * angular).cos())
+
+    def energy(self, residuals: Tensor) -> Tensor:
+        squares = residuals.square() / (self.degrees * self.sigma**2)
+        return (self.degrees + 1) / 2 * _sum_per_point(squares.log1p())
+
+    def log_normaliser(self, dimensions: int) -> Tensor | float:
+        gammas = math.lgamma(self.degrees / 2) - math.lgamma((self.degrees + 1) / 2)
+        return dimensions * (gammas + math.log(self.sigma * math.sqrt(math.pi * self.degrees)))
+
+    def covariance(self, dimensions: int) -> Tensor:
+        if self.degrees <= 2:
+            raise InputError("Student noise has a covariance only with spread.degrees above 2.")
+        variance = self.sigma**2 * self.degrees / (self.degrees - 2)
+        return variance * torch.eye(dimensions, dtype=torch.float64)
+
+
 class DistributionNoise(Noise):
     """Any reparameterised `torch.distributions` density on all the reals, as the noise.
 

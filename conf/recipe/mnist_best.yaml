@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - best
+  - override /data: mnist
+
+model:
+  latent_dim: 32
+  width: 32
+  encoder_width: 16
+
+spread:
+  sigma: 0.3
+
+sampler:
+  components: 50
+
+schedule:
+  epochs: 200
+  batch_size: 64
+  learning_rate: 2.0e-3

@@ -1,0 +1,4 @@
+# @package _global_
+data:
+  max_per_split: 256
+  download: false

@@ -1,0 +1,3 @@
+# @package _global_
+data:
+  max_per_split: 256

@@ -1,0 +1,4 @@
+# @package _global_
+data:
+  bundled_sample: true
+  download: false

@@ -1,0 +1,9 @@
+# @package _global_
+schedule:
+  epochs: 50
+  steps_per_epoch: 100
+  validation_images: 200
+
+fid:
+  samples: 2000
+  references: 2000

@@ -1,0 +1,8 @@
+# @package _global_
+schedule:
+  epochs: 50
+  steps_per_epoch: 500
+
+fid:
+  samples: 2000
+  references: 2000

@@ -1,0 +1,36 @@
+"""The options that `spreadlab-sample` and `spreadlab-evaluate` share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from spreadlab.runs.validation import MAX_SEED
+
+MOST_IMAGES = 100_000
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {most}")
+        return int(text)
+
+    return number
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def add_shared_options(parser: argparse.ArgumentParser, default_seed: str) -> None:
+    parser.add_argument("--seed", type=whole_number(0, MAX_SEED), help=f"default: {default_seed}")
+    parser.add_argument(
+        "--prior", action="store_true", help="draw codes from N(0, I), not the run's fitted sampler"
+    )
+    parser.add_argument(
+        "--data",
+        type=user_path,
+        metavar="PATH",
+        help="where the run's data are now, if they have moved: its data.root or data.path",
+    )
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")

@@ -1,0 +1,49 @@
+"""Score a finished run, or a folder of images, by FID, KID, precision and recall.
+
+With no options, a run is scored as its own record was. The result is printed as JSON.
+"""
+
+import argparse
+import json
+import sys
+
+from spreadlab.cli import reporting_errors
+from spreadlab.commands.arguments import MOST_IMAGES, add_shared_options, user_path, whole_number
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="spreadlab-evaluate", description=__doc__)
+    count = whole_number(2, MOST_IMAGES)
+    parser.add_argument("source", type=user_path, metavar="RUN_DIR_OR_FOLDER")
+    parser.add_argument(
+        "--reference",
+        type=user_path,
+        help="the real images: a folder, mnist, celeba, or a run whose data to use; "
+        "default: the data of the run that is scored",
+    )
+    parser.add_argument(
+        "--split", choices=("train", "validation", "test"), help="default: the run's, or test"
+    )
+    parser.add_argument("--samples", type=count, help="default: the run's, or up to 10,000")
+    parser.add_argument("--references", type=count, help="default: the run's, or all")
+    parser.add_argument(
+        "--size",
+        type=whole_number(8, 512),
+        help="the side to which two folders' images are both fitted; default: 64",
+    )
+    parser.add_argument(
+        "--weights",
+        type=user_path,
+        help="the Inception weights; default: $SPREADLAB_FID_WEIGHTS, or the official download",
+    )
+    add_shared_options(parser, default_seed="the run's, or 0")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
+    request = parser().parse_args(argv)
+    with reporting_errors("Interrupted.", progress=sys.stderr):
+        # This takes seconds, for which --help need not wait.
+        from spreadlab.commands.scoring import score
+
+        print(json.dumps(score(request), indent=2))

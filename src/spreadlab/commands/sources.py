@@ -1,0 +1,98 @@
+"""Where the commands get images: a run's model, its data, or a folder."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from torch import Tensor
+from tqdm import tqdm
+
+from spreadlab.data import ImageSet
+from spreadlab.data.folder import cached_pictures
+from spreadlab.data.image_files import find_pictures
+from spreadlab.data.images import Pixels
+from spreadlab.delta_vae import Autoencoder, PriorSampler, Sampler
+from spreadlab.errors import InputError
+from spreadlab.files import read_mapping
+from spreadlab.runs.config import build, compose
+from spreadlab.runs.directory import CONFIG, FINGERPRINTS
+from spreadlab.runs.loading import Run, load
+from spreadlab.runs.record import RECORD, read_record
+
+log = logging.getLogger(__name__)
+
+OWN_LOADER = re.compile(r"spreadlab\.data\.(binary\.)?load_\w+")
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECORD).exists() or (folder / FINGERPRINTS).exists()
+
+
+@cache
+def usual_paths() -> DictConfig:
+    """A configuration that has `cache_dir`, `data.root` and `fid.weights` as a run finds them."""
+    return compose(["experiment=mnist_gaussian"])
+
+
+def load_generator(folder: Path, device: torch.device) -> Run:
+    run = load(folder)
+    if not hasattr(run.model, "sample"):
+        raise InputError(f"{folder} is a run of {run.record['experiment']}, which draws no images.")
+    run.model.to(device)
+    return run
+
+
+def sampler_of(run: Run, prior: bool) -> Sampler:
+    return PriorSampler(run.model.latent_dim) if prior or not run.sampler else run.sampler
+
+
+def drawn(run: Run, n: int, seed: int, prior: bool) -> Iterator[Tensor]:
+    """The images of `run.sample`, a few at a time, with a progress bar."""
+    if isinstance(run.model, Autoencoder):
+        batches = run.model.decode_batches(sampler_of(run, prior).codes(n, seed))
+    else:
+        batches = iter([run.sample(n, seed)])
+    return counted(batches, n)
+
+
+def counted(batches: Iterator[Tensor], total: int) -> Iterator[Tensor]:
+    with tqdm(total=total, desc="Drawing", unit="image", disable=None) as progress:
+        for batch in batches:
+            yield batch
+            progress.update(len(batch))
+
+
+def data_of(folder: Path, moved_to: Path | None = None) -> ImageSet:
+    """The data that a run was trained on. Only spreadlab's own loaders are ever called."""
+    fingerprint = read_record(folder)["provenance"].get("data", {}).get("fingerprint")
+    section = read_mapping(folder / CONFIG).get("data", {})
+    target = str(section.get("_target_"))
+    # Hydra would build a nested section, and evaluate an interpolation.
+    is_plain = not any(isinstance(v, dict | list) or "${" in str(v) for v in section.values())
+    if not (is_plain and OWN_LOADER.fullmatch(target)):
+        raise InputError(f"{folder} was not trained on images that spreadlab reads. Give a folder.")
+    place = "path" if "path" in section else "root"
+    if moved_to:
+        section[place] = str(moved_to)
+    elif not Path(str(section[place])).expanduser().exists():
+        if place == "path":
+            raise InputError(f"The run's data are not at {section[place]}. Give --data PATH.")
+        section[place] = usual_paths().data.root
+    if "cache_dir" in section:
+        section["cache_dir"] = usual_paths().cache_dir
+    data: ImageSet = build(section)
+    if data.fingerprint != fingerprint:
+        log.warning("The data have changed since %s was trained.", folder)
+    return data
+
+
+def pictures_in(folder: Path, image_shape: Sequence[int], most: int | None, seed: int) -> Pixels:
+    """At most `most` of a folder's pictures, chosen at random, as the models would see them."""
+    files = find_pictures(folder)
+    rows = np.sort(np.random.RandomState(seed).permutation(len(files))[:most])
+    return cached_pictures([files[row] for row in rows], usual_paths().cache_dir, image_shape)[0]

@@ -1,0 +1,35 @@
+"""An average of the weights over training, which smooths out the noise of its last steps."""
+
+import copy
+
+import torch
+from torch import nn
+
+from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.errors import require_non_negative
+
+
+class WeightAverage(nn.Module):
+    """`model` is a copy whose weights are the mean of the original's, with step t weighted as t^p.
+
+    Unlike an exponential average, this looks back over the same share of training however long
+    that is, so one `power` p suits every scale. Batch norm's statistics are averaged alike.
+    """
+
+    def __init__(self, original: Autoencoder, power: float):
+        super().__init__()
+        require_non_negative("averaging.power", power)
+        self.power = power
+        self.model = copy.deepcopy(original).requires_grad_(False)
+        self._pairs: tuple[list[torch.Tensor], list[torch.Tensor]] | None = None
+
+    @torch.no_grad()
+    def update(self, original: Autoencoder, steps: int) -> None:
+        """Take in the weights after step number `steps`, counted from 1."""
+        # Listed at the first step, when both are on their device for good.
+        self._pairs = self._pairs or (_floats_of(self.model), _floats_of(original))
+        torch._foreach_lerp_(*self._pairs, 1 - (1 - 1 / steps) ** (self.power + 1))
+
+
+def _floats_of(module: nn.Module) -> list[torch.Tensor]:
+    return [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]

@@ -1,0 +1,101 @@
+"""A fixed injective map under which fine detail counts for more."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle
+
+from spreadlab.errors import InputError, require_count, require_non_negative
+from spreadlab.spread.maps import InjectiveMap
+
+LEAST_STEP = 1 / 255  # rounds the corner of |step| at the size of one grey level
+
+
+class DetailMap(InjectiveMap):
+    """x + `sharpening`·(x − Bx) for a 3 × 3 blur B, followed by channels of local contrast.
+
+    B is symmetric with eigenvalues in [0, 1], so the filter's lie in [1, 1 + sharpening]. It is
+    therefore invertible, and whatever is appended to it, the map is injective.
+
+    `contrast` has a weight for each octave, finest first, and each adds a channel: the mean size of
+    the steps in brightness within a `window`, in four directions. A distance between pixels favours
+    a blur wherever the decoder cannot place a detail exactly. A distance between contrasts asks
+    for as much detail as the image has, wherever in the window it falls.
+
+    >>> f = DetailMap(shape=(3, 8, 8), sharpening=4, contrast=[2])
+    >>> x = torch.rand(5, 3, 8, 8)
+    >>> f(x).shape, torch.allclose(f.inverse(f(x)), x, atol=1e-5)
+    (torch.Size([5, 4, 8, 8]), True)
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        sharpening: float = 0.0,
+        contrast: Sequence[float] = (),
+        window: int = 4,
+    ):
+        super().__init__()
+        require_non_negative("map.sharpening", sharpening)
+        for weight in contrast:
+            require_non_negative("A weight in map.contrast", weight)
+        require_count("map.window", window, at_least=2)
+        if window % 2:
+            raise InputError(f"map.window is {window}. Set it to an even number.")
+        self.channels, rows, columns = shape
+        if rows % 2 ** len(contrast) or columns % 2 ** len(contrast):
+            raise InputError(
+                f"map.contrast has {len(contrast)} octaves, but {rows}x{columns} images cannot be "
+                "halved that often. Give fewer weights."
+            )
+        self.sharpening = float(sharpening)
+        self.contrast = [float(weight) for weight in contrast]
+        self.window = window
+
+    def forward(self, points: Tensor) -> Tensor:
+        parts = [points.lerp(_blur(points), -self.sharpening) if self.sharpening else points]
+        brightness = points.mean(dim=1, keepdim=True)
+        for octave, weight in enumerate(self.contrast):
+            brightness = avg_pool2d(brightness, 2) if octave else brightness
+            contrast = weight * _local_contrast(brightness, self.window)
+            parts.append(interpolate(contrast, scale_factor=2**octave) if octave else contrast)
+        return torch.cat(parts, dim=1)
+
+    def image_in(self, mapped: Tensor) -> Tensor:
+        return mapped[:, : self.channels]
+
+    @torch.no_grad()
+    def inverse(self, mapped: Tensor) -> Tensor:
+        """Iterates x ← (y + s·Bx) / (1 + s), whose error shrinks by s / (1 + s) each time."""
+        points = sharpened = self.image_in(mapped)
+        if shrinkage := self.sharpening / (1 + self.sharpening):
+            for _ in range(math.ceil(math.log(torch.finfo(mapped.dtype).eps, shrinkage))):
+                points = sharpened.lerp(_blur(points), shrinkage)
+        return points
+
+    def patterns(self, points: Tensor) -> dict[str, Tensor]:
+        appended = self(points)[:, self.channels :]
+        return {f"Contrast in octave {i + 1}": appended[:, [i]] for i in range(appended.shape[1])}
+
+
+def _blur(images: Tensor) -> Tensor:
+    """The binomial kernel. Repeating the border keeps its matrix symmetric."""
+    padded = pad(images, (1, 1, 1, 1), mode="replicate")
+    pairs = padded[..., 1:, :] + padded[..., :-1, :]
+    rows = pairs[..., 1:, :] + pairs[..., :-1, :]
+    pairs = rows[..., 1:] + rows[..., :-1]
+    return (pairs[..., 1:] + pairs[..., :-1]) / 16
+
+
+def _local_contrast(brightness: Tensor, window: int) -> Tensor:
+    """(N, 1, H, W) to the same shape: each 2 × 2 cell holds its window's four directions."""
+    padded = pad(brightness, (0, 1, 0, 1), mode="replicate")
+    right, below, across = padded[..., :-1, 1:], padded[..., 1:, :-1], padded[..., 1:, 1:]
+    steps = [right - brightness, below - brightness, across - brightness, below - right]
+    sizes = (torch.cat(steps, dim=1).square() + LEAST_STEP**2).sqrt()
+    cells = avg_pool2d(sizes, 2)
+    side = window // 2
+    margins = 2 * ((side - 1) // 2, side // 2)
+    return pixel_shuffle(avg_pool2d(pad(cells, margins, mode="replicate"), side, stride=1), 2)

@@ -1,0 +1,175 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+import spreadlab
+from spreadlab.commands import evaluate, sample, sources
+from spreadlab.data.images import to_pixels
+from spreadlab.delta_vae.reopening import reopen_vae
+from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.runs.train import train
+
+
+@pytest.fixture(autouse=True)
+def quick_features(monkeypatch):
+    """Row sums stand in for the network, which has tests of its own."""
+
+    def build(self, weights, device):
+        self.sha256 = "stand-in"
+
+    def row_sums(self, pixels, label):
+        return pixels.sum(axis=(2, 3), dtype="float32") / 1000
+
+    monkeypatch.setattr(InceptionFeatures, "__init__", build)
+    monkeypatch.setattr(InceptionFeatures, "__call__", row_sums)
+    sources.usual_paths.cache_clear()
+
+
+@pytest.fixture
+def digits_run(tiny):
+    return train(tiny("mnist_best", "seed=3", "fid.enabled=true", "fid.samples=12"))
+
+
+@pytest.fixture
+def folder_run(tiny, celeba_root):
+    for number, path in enumerate(sorted(celeba_root.iterdir())):
+        shutil.copy(path, celeba_root / f"copy {number}.jpg")  # so that no split is empty
+    return train(tiny("image_folder", "data.size=32"))
+
+
+@pytest.fixture
+def scores(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        evaluate.main([str(argument) for argument in arguments])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def draw(*arguments):
+    sample.main([str(argument) for argument in arguments])
+
+
+def tile(path, row, column, side):
+    top, left = (2 + index * (side + 2) for index in (row, column))
+    return np.asarray(Image.open(path))[top : top + side, left : left + side].astype(int)
+
+
+def test_the_grid_the_files_and_the_interpolations_show_the_same_samples(digits_run):
+    expected = to_pixels(spreadlab.load(digits_run.folder).sample(4, seed=5))[..., 0]
+    draw(digits_run.folder, "-n", 4, "--seed", 5)
+    draw(digits_run.folder, "-n", 4, "--seed", 5, "--kind", "files", "-o", "new/files")
+    draw(digits_run.folder, "-n", 2, "--seed", 5, "--kind", "interpolations", "-o", "rows.png")
+    files = sorted(Path("new/files").iterdir())
+    assert np.array_equal([np.asarray(Image.open(path)) for path in files], expected)
+    grid = f"{digits_run.folder.name}-grid-5.png"
+    for found, image in [
+        (tile(grid, 1, 0, 28), expected[2]),
+        (tile("rows.png", 1, 0, 28), expected[2]),
+        (tile("rows.png", 1, 9, 28), expected[3]),
+    ]:
+        assert np.abs(found[..., 0] - image).max() <= 1
+
+
+def test_reconstructions_use_the_learned_map_and_the_given_pictures(tiny, celeba_root):
+    run = train(tiny("celeba_learned_spread"))
+    vae = reopen_vae(spreadlab.load(run.folder), run.folder)
+    stored = torch.load(run.folder / run.record["checkpoint"])["weights"]
+    torch.testing.assert_close({f"vae.{k}": v for k, v in vae.state_dict().items()}, dict(stored))
+    Path("mine").mkdir()
+    Image.new("RGB", (90, 70), "blue").save("mine/blue.png")
+    draw(run.folder, "--kind", "reconstructions", "--images", "mine", "-o", "pairs.png")
+    assert (tile("pairs.png", 0, 0, 64) == [0, 0, 255]).all()
+    assert Image.open("pairs.png").size == (68, 134)
+
+
+def test_moved_data_are_asked_for(folder_run, celeba_root):
+    shutil.move(celeba_root, "moved")
+    with pytest.raises(SystemExit, match="Give --data PATH"):
+        draw(folder_run.folder, "--kind", "reconstructions")
+    draw(folder_run.folder, "--kind", "reconstructions", "--data", "moved", "-o", "pairs.png")
+    test = sources.data_of(folder_run.folder, Path("moved")).splits["test"]
+    assert any(np.array_equal(tile("pairs.png", 0, 0, 32), image) for image in test)
+
+
+def test_a_belief_net_is_sampled_but_not_interpolated(tiny):
+    run = train(tiny("sbn_vimco"))
+    draw(run.folder, "-o", "grid.png")
+    assert Path("grid.png").read_bytes() == (run.folder / "samples.png").read_bytes()
+    with pytest.raises(SystemExit, match="Only a δ-VAE"):
+        draw(run.folder, "--kind", "interpolations")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--kind files -o faces", "not an empty folder"),
+        ("-o grid.jpg", "ends in .png"),
+        ("-n 5000", "at most 4096"),
+        ("--images faces", "--kind reconstructions"),
+        ("", "not a finished run"),
+    ],
+)
+def test_a_bad_request_is_refused(celeba_root, arguments, message):
+    with pytest.raises(SystemExit, match=message):
+        draw("nowhere", *arguments.split())
+
+
+def test_a_run_scores_as_its_record_says(digits_run, scores):
+    recorded = digits_run.record["metrics"]
+    for options, suffix in [([], ""), (["--prior"], "_prior")]:
+        found = scores(digits_run.folder, *options)
+        for name in ("fid", "kid", "precision", "recall"):
+            assert found[name] == pytest.approx(recorded[name + suffix])
+    assert recorded["fid"] != recorded["fid_prior"]
+
+
+def test_its_files_score_as_the_run_does(digits_run, scores):
+    draw(digits_run.folder, "--kind", "files", "-n", 12, "--seed", 3, "-o", "files")
+    found = scores("files", "--reference", digits_run.folder)
+    assert found["fid"] == pytest.approx(digits_run.record["metrics"]["fid"])
+
+
+def test_a_folder_scores_perfectly_against_itself(celeba_root, scores):
+    found = scores(celeba_root, "--reference", celeba_root, "--size", 32)
+    assert (found["fid"], found["precision"], found["recall"]) == pytest.approx((0, 1, 1), abs=1e-4)
+    assert (found["protocol"]["samples"], found["protocol"]["image_shape"]) == (18, [3, 32, 32])
+
+
+def test_scoring_refuses_what_it_cannot_compare(digits_run, folder_run, celeba_root, scores):
+    with pytest.raises(SystemExit, match="needs --reference"):
+        scores(celeba_root)
+    with pytest.raises(SystemExit, match=r"\[1, 28, 28\], but the reference's are \[3, 32, 32\]"):
+        scores(digits_run.folder, "--reference", folder_run.folder)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"_target_": "os.mkdir", "path": "made"},
+        {"_target_": "spreadlab.data.load_folder.__globals__.get"},
+        {"size": {"_target_": "os.mkdir", "path": "made"}},
+    ],
+)
+def test_a_runs_config_can_name_only_the_projects_loaders(folder_run, scores, change):
+    config = yaml.safe_load((folder_run.folder / "config.yaml").read_text())
+    config["data"] |= change
+    (folder_run.folder / "config.yaml").write_text(yaml.safe_dump(config))
+    with pytest.raises(SystemExit, match="not trained on images that spreadlab reads"):
+        scores(folder_run.folder)
+    assert not Path("made").exists()
+
+
+@pytest.mark.gpu
+def test_a_run_from_a_gpu_draws_the_same_images_without_one(tiny):
+    run = train(tiny("celeba_best", "trainer.accelerator=cuda"))
+    for device in ("cpu", "cuda"):
+        draw(run.folder, "--device", device, "-o", f"{device}.png")
+    assert np.abs(tile("cpu.png", 0, 0, 64) - tile("cuda.png", 0, 0, 64)).max() <= 2
