@@ -57,8 +57,7 @@ class SigmoidBeliefNet(nn.Module):
 
         sizes = [math.prod(image_shape), *latents]
         self.proposal = nn.ModuleList(
-            BernoulliLayer(below, hidden, above, centre=depth > 0)  # images are centred already
-            for depth, (below, above) in enumerate(pairwise(sizes))
+            BernoulliLayer(below, hidden, above) for below, above in pairwise(sizes)
         )
         self.decoder = nn.ModuleList(
             BernoulliLayer(above, hidden[::-1], below) for below, above in pairwise(sizes)

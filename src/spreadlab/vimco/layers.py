@@ -15,13 +15,10 @@ class BernoulliLayer(nn.Module):
     """Logits through `hidden` ReLU layers with batch norm, or linear if there are none.
 
     Tensors are (N, S, units), for S samples an image. S is 1 for what all samples share.
-    With `centre`, binary inputs count as −1 and 1. That is the same model, but with 0 and 1 the
-    units of a deep linear net soon stick at one value, and take very long to come back.
     """
 
-    def __init__(self, inputs: int, hidden: Sequence[int], units: int, centre: bool = True):
+    def __init__(self, inputs: int, hidden: Sequence[int], units: int):
         super().__init__()
-        self.centre = centre and not hidden  # batch norm centres its own input
         widths = [inputs, *hidden]
         self.hidden = nn.Sequential()
         for fan_in, fan_out in pairwise(widths):
@@ -43,7 +40,6 @@ class BernoulliLayer(nn.Module):
         )
 
     def _features(self, given: Tensor) -> Tensor:
-        given = 2 * given - 1 if self.centre else given
         return self.hidden(given.flatten(0, 1)).unflatten(0, given.shape[:2])
 
 
