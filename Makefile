@@ -2,13 +2,25 @@
 # the project installed, add PYTHON=python to use that instead.
 PYTHON := .venv/bin/python
 ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/.installed)
+ITEMS := ica mnist celeba faces vimco best ablation claims
 
 .PHONY: install demo test test-processes test-kills test-installed test-slurm lint bench
+.PHONY: tables report $(ITEMS)
 
 install: $(ENVIRONMENT)
 
 demo: $(ENVIRONMENT)
 	$(PYTHON) run.py experiment=mnist_gaussian scale=demo
+
+# SCALE, SEEDS, LAUNCHER, RESULTS and OVERRIDES are explained in docs/results.md.
+SCALE := paper
+tables $(ITEMS): $(ENVIRONMENT)
+	$(PYTHON) -m spreadlab.commands.tables $(filter $(ITEMS),$@) --scale $(SCALE) \
+		$(if $(SEEDS),--seeds '$(SEEDS)') $(if $(LAUNCHER),--launcher $(LAUNCHER)) \
+		$(if $(RESULTS),--results '$(RESULTS)') $(OVERRIDES)
+
+report: $(ENVIRONMENT)
+	$(PYTHON) -m spreadlab.commands.report $(if $(RESULTS),'$(RESULTS)')
 
 test: $(ENVIRONMENT)
 	$(PYTHON) -m pytest --numprocesses 2 -m 'not processes'

@@ -57,7 +57,22 @@ class LocalLauncher(launcher.Launcher):
 
 
 class ListingSweeper(basic_sweeper.BasicSweeper):
-    """Hydra's grid, which under any launcher lists every job that failed and not only the first."""
+    """Hydra's grid, which under any launcher lists every job that failed and not only the first.
+
+    `jobs_file` is a JSON list of jobs, each a list of overrides, for a sweep that is no grid. The
+    command line's grid is run for each of them.
+    """
+
+    def __init__(self, jobs_file: str | None = None, **options: Any):
+        super().__init__(**options)
+        self._listed = json.loads(Path(jobs_file).read_bytes()) if jobs_file else [[]]
+
+    def split_arguments(  # type: ignore[override]
+        self, overrides: list[Any], max_batch_size: int | None
+    ) -> list[list[list[str]]]:
+        (grid,) = super().split_arguments(overrides, None)
+        jobs = [[*listed, *point] for listed in self._listed for point in grid]
+        return list(self.split_overrides_to_chunks(jobs, max_batch_size))
 
     def setup(self, **context: Any) -> None:
         super().setup(**context)

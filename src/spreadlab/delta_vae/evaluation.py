@@ -4,13 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spreadlab.data.images import Pixels, batches_of, fixed_subset, to_pixels
+from spreadlab.data.images import Pixels, batches_of, fixed_subset, to_pixels, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE, draw_codes
 from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.delta_vae.samplers import PriorSampler, Sampler
+from spreadlab.delta_vae.tangents import tangent_share
 from spreadlab.modes import measuring
 
 BATCH_SIZE = 250
+TANGENT_POINTS = 100
 
 
 def held_out_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
@@ -45,6 +47,17 @@ def residual_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
 
 def spread_statistics(vae: DeltaVAE) -> dict[str, float]:
     return {name: value.item() for name, value in vae.noise.statistics().items()}
+
+
+def tangent_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
+    """A learned covariance's share in the decoder's tangent space, beside a random one's."""
+    with measuring(vae) as device:
+        factor = vae.noise.learned_factor()
+        if factor is None or len(factor) != pixels[0].size:
+            return {}
+        codes, _ = vae.posterior(to_unit_range(fixed_subset(pixels, TANGENT_POINTS), device))
+        shares = tangent_share(vae.model, codes, torch.stack([factor, torch.randn_like(factor)]))
+    return dict(zip(("tangent_share", "tangent_share_random"), shares.tolist(), strict=True))
 
 
 def fit_sampler(sampler: Sampler, vae: DeltaVAE, training: Pixels, seed: int) -> None:

@@ -54,6 +54,7 @@ class DeltaVAEExperiment(Experiment):
         self.alternation = build(cfg.alternation)
         self.vae = self._build_vae(cfg)
         self.first_vae = self._build_vae(cfg.first_stage)
+        self.initial_statistics = evaluation.spread_statistics(self.vae)
         power = cfg.averaging.power
         self.average = None if power is None else WeightAverage(self.vae.model, power)
         self.sampler: Sampler = build(cfg.sampler, latent_dim=self.vae.model.latent_dim)
@@ -128,10 +129,12 @@ class DeltaVAEExperiment(Experiment):
         held_out = self.data.splits[self.cfg.fid.split]
         metrics = self._scores() | self._inspect_samples(folder)
         metrics |= evaluation.held_out_metrics(vae, held_out) | evaluation.spread_statistics(vae)
+        metrics |= {f"{name}_initial": value for name, value in self.initial_statistics.items()}
         grid = self.sampler.sample(vae.model, COLUMNS**2, GRID_SEED)
         shown = [save_grid(grid, folder / "samples.png"), pictures.save_spread(vae, folder)]
         if len(held_out):
             metrics |= evaluation.residual_metrics(vae, held_out)
+            metrics |= evaluation.tangent_metrics(vae, held_out)
             reconstructions = pictures.save_reconstructions(vae, held_out, folder)
             shown += [reconstructions] if self.data.shareable else []
         shown += [folder / pictures.NEIGHBOURS] if self.data.shareable else []

@@ -14,10 +14,9 @@ from spreadlab.runs.experiment import Experiment
 from spreadlab.runs.hardware import Hardware, choose_hardware
 from spreadlab.runs.identity import overrides_of, run_name
 from spreadlab.runs.ranks import plan_team
+from spreadlab.runs.record import RUNS
 from spreadlab.runs.team import Team
 from spreadlab.runs.validation import validate
-
-RUNS = Path("runs")
 
 
 @dataclass(frozen=True)

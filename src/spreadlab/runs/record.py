@@ -10,6 +10,7 @@ from typing import Any
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
 
+RUNS = Path("runs")
 RECORD = "result.json"
 FORMAT = 1
 PACKAGES = (

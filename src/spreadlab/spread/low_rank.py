@@ -64,6 +64,9 @@ class LowRankGaussianNoise(GaussianNoise):
     def statistics(self) -> dict[str, Tensor]:
         return {"covariance_norm": self.factor.norm()}
 
+    def learned_factor(self) -> Tensor:
+        return self.factor
+
     def patterns(self) -> dict[str, Tensor]:
         eigenvectors = torch.linalg.svd(self.factor, full_matrices=False).U.T.unflatten(
             1, self.shape

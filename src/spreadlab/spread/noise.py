@@ -45,6 +45,10 @@ class Noise(nn.Module, ABC):
         """Scalars that show what the noise has learned."""
         return {}
 
+    def learned_factor(self) -> Tensor | None:
+        """L, (D, R), if the noise has learned to add LLᵀ to its covariance."""
+        return None
+
     def patterns(self) -> dict[str, Tensor]:
         """Titled batches of points that show what the noise has learned."""
         return {}

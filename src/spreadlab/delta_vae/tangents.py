@@ -1,0 +1,26 @@
+"""How much of a learned covariance lies along the manifold of the decoder's images."""
+
+import torch
+from torch import Tensor
+
+from spreadlab.delta_vae.networks import Autoencoder
+
+# An unused latent still has a derivative, but it is no direction of the manifold.
+KEPT_ENERGY = 0.99
+
+
+def tangent_share(model: Autoencoder, codes: Tensor, factors: Tensor) -> Tensor:
+    """‖P L‖² / ‖L‖² for each L in `factors`, (K, D, R), averaged over `codes`, (N, Z): (K,).
+
+    P projects on the leading singular vectors of the decoder's Jacobian at a code. It is 0 for a
+    covariance that is orthogonal to the manifold, and about (their number) / D for a random one.
+    """
+    shares = []
+    basis = torch.eye(codes.shape[1]).to(codes)
+    for code in codes:
+        _, jacobian = torch.func.jvp(model.decode, (code.repeat(len(basis), 1),), (basis,))[:2]
+        _, lengths, directions = torch.linalg.svd(jacobian.flatten(1), full_matrices=False)
+        energies = lengths.square()
+        tangents = directions[energies.cumsum(dim=0) - energies < KEPT_ENERGY * energies.sum()]
+        shares.append((tangents @ factors).square().sum(dim=(1, 2)))
+    return torch.stack(shares).mean(dim=0) / factors.square().sum(dim=(1, 2))

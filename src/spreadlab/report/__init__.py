@@ -1,0 +1,1 @@
+"""The papers' tables and figures, and a verdict on each claim, from result records alone."""

@@ -1,0 +1,82 @@
+"""Every setting that the report shows."""
+
+from spreadlab.report.views import Arm
+
+FULL_SCALES = ("paper", "small")  # for arms that would only lengthen a demo
+
+GAMMAS = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
+POINTS = (100, 300, 1000, 3000, 10_000, 20_000)
+DEMO_GAMMAS, DEMO_POINTS = (0, 0.2), (100, 1000)
+EM_FORMS = {"Standard EM": "ica_standard_em", "Spread EM": "ica_spread_em"}
+BY_GAMMA = {
+    label: {
+        gamma: Arm(
+            f"{label}, γ = {gamma}",
+            experiment,
+            {"data.gamma": gamma},
+            scales=(*FULL_SCALES, "demo") if gamma in DEMO_GAMMAS else FULL_SCALES,
+            paper_seeds=10,
+        )
+        for gamma in GAMMAS
+    }
+    for label, experiment in EM_FORMS.items()
+}
+BY_POINTS = {
+    label: {
+        points: Arm(
+            f"{label}, N = {points:,}",
+            experiment,
+            {"data": "figure_1b", "data.points": points},
+            scales=(*FULL_SCALES, "demo") if points in DEMO_POINTS else FULL_SCALES,
+            paper_seeds=50,
+        )
+        for points in POINTS
+    }
+    for label, experiment in EM_FORMS.items()
+}
+
+EXACT_CASES = Arm("The exact cases", "linear_gaussian")
+
+MNIST_VAE = Arm("VAE", "mnist_vae", needs=["sharpness"])
+MNIST_GAUSSIAN = Arm("Gaussian spread", "mnist_gaussian", needs=["sharpness"])
+MNIST_LAPLACE = Arm("Laplace spread", "mnist_laplace", needs=["sharpness"])
+MNIST_LEARNED = Arm("Learned covariance", "mnist_learned_covariance", needs=["tangent_share"])
+MNIST_MATCHED = Arm(
+    "Control: Gaussian spread with Laplace's variance", "mnist_gaussian", {"spread.sigma": 0.42}
+)
+
+CELEBA_VAE = Arm("VAE", "celeba_vae")
+CELEBA_FIXED = Arm("δ-VAE, fixed spread", "celeba_fixed_spread")
+CELEBA_LEARNED = Arm("δ-VAE, learned spread", "celeba_learned_spread")
+CELEBA_MATCHED = Arm("Control: VAE with the δ-VAE's variance", "celeba_vae", {"spread.sigma": 0.5})
+CELEBA_SCALED = Arm(
+    "Control: fixed spread over the learned map's gain",
+    "celeba_fixed_spread",
+    follows=(
+        CELEBA_LEARNED,
+        lambda run: {
+            "spread.sigma": round(run.settings["spread.sigma"] / run.metrics["map_gain"], 3)
+        },
+    ),
+)
+
+MNIST_BEST = Arm("Best recipe", "mnist_best")
+CELEBA_BEST = Arm("Best recipe", "celeba_best")
+
+VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")
+VIMCO_1X25 = Arm("VIMCO, 1 × 25", "sbn_vimco", {"model.groups": 1, "model.group_size": 25})
+BY_ALPHA = {
+    alpha: Arm(f"α = {alpha}", "sbn_alpha_vimco", {"model.alpha": alpha})
+    for alpha in (0.1, 0.5, 0.75, 0.9)
+}
+# α = 0.75 and standard VIMCO, on each net that the paper's conjecture is about.
+LARGER = {
+    label: (
+        Arm(f"α = 0.75, {label}", "sbn_alpha_vimco", overrides, scales=FULL_SCALES),
+        Arm(f"VIMCO, {label}", "sbn_vimco", overrides, scales=FULL_SCALES),
+    )
+    for label, overrides in [
+        ("two stochastic layers", dict[str, object]({"model.latents": [200, 200]})),
+        ("10 × 5", {"model.groups": 10}),
+    ]
+}

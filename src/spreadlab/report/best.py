@@ -1,0 +1,1 @@
+BEST_ITEMS = {}

@@ -1,0 +1,202 @@
+"""The papers' claims, and the rule that decides each. A rule never changes to suit a result."""
+
+from collections.abc import Sequence
+from operator import sub, truediv
+
+from spreadlab.report import arms
+from spreadlab.report.records import Record
+from spreadlab.report.tables import Table
+from spreadlab.report.verdicts import LEAST_SEEDS, Check, Claim
+from spreadlab.report.views import Arm
+
+ERROR, LIKELIHOOD = "relative_error", "log_likelihood"
+STANDARD, SPREAD = arms.EM_FORMS
+LEAST_ORDINARY_POINTS = 1000
+
+
+def _exceeds(label: str, metric: str, higher: Arm, lower: Arm) -> Check:
+    return Check(label, [(higher, metric), (lower, metric)], sub, above=0)
+
+
+def _ratio(label: str, arm: Arm, top: str, bottom: str, **limits: float) -> Check:
+    return Check(label, [(arm, top), (arm, bottom)], truediv, geometric=True, **limits)
+
+
+def _lower_error(label: str, spread: Arm, standard: Arm) -> Check:
+    return Check(label, [(spread, ERROR), (standard, ERROR)], truediv, below=1, geometric=True)
+
+
+def _freezing(gamma: float) -> list[Check]:
+    standard, spread = (arms.BY_GAMMA[form][gamma] for form in (STANDARD, SPREAD))
+    return [
+        Check(standard.label, [(standard, ERROR)], above=0.5, geometric=True),
+        Check(spread.label, [(spread, ERROR)], below=0.1, geometric=True),
+    ]
+
+
+def _gains_more(label: str, pair: tuple[Arm, Arm]) -> Check:
+    terms = [(arm, LIKELIHOOD) for arm in (*pair, arms.BY_ALPHA[0.75], arms.VIMCO_5X5)]
+    return Check(label, terms, lambda a, b, c, d: (a - b) - (c - d), above=0)
+
+
+EXACT, LEARNED = arms.EXACT_CASES, arms.MNIST_LEARNED
+GAUSSIANS = {"σ = 0.3": arms.MNIST_GAUSSIAN, "σ = 0.42": arms.MNIST_MATCHED}
+CLAIMS = [
+    Claim(
+        "Standard EM freezes as γ → 0, and spread EM does not.",
+        "At γ = 0 and 0.001, the relative error is above 0.5 without a spread and below 0.1 with.",
+        [*_freezing(0), *_freezing(0.001)],
+    ),
+    Claim(
+        "Spread EM has the lower error, except at very small N.",
+        "Its error over standard EM's is below 1 at every γ, and at every N from 1,000.",
+        [
+            _lower_error(f"{symbol} = {value}", grid[SPREAD][value], grid[STANDARD][value])  # type: ignore[index]
+            for symbol, grid, values in [
+                ("γ", arms.BY_GAMMA, arms.GAMMAS),
+                ("N", arms.BY_POINTS, [n for n in arms.POINTS if n >= LEAST_ORDINARY_POINTS]),
+            ]
+            for value in values
+        ],
+    ),
+    Claim(
+        "FastICA fails on deterministic, non-square mixing.",
+        "At γ = 0, with its usual PCA step, its relative error is above 0.1.",
+        [
+            Check(
+                "FastICA's error",
+                [(arms.BY_GAMMA[SPREAD][0], f"fastica_{ERROR}")],
+                above=0.1,
+                geometric=True,
+            )
+        ],
+    ),
+    Claim(
+        "Eq. 56 is a bound on the spread likelihood: eq. 55's cross term is zero.",
+        "Then it would differ from eq. 27 by a constant, so both fit the same variance to Gaussian "
+        "data, within 2%.",
+        [
+            _ratio(
+                "Its variance over eq. 27's",
+                EXACT,
+                "paper_variance",
+                "elbo_variance",
+                above=0.98,
+                below=1.02,
+            )
+        ],
+    ),
+    Claim(
+        "Spread maximum likelihood is consistent and efficient, and recovers PCA.",
+        "100 times the data cut the error at least fivefold; the estimator's variance is within "
+        "10% of the spread model's Cramér-Rao bound; and PCA's relative error is below 0.001.",
+        [
+            _ratio(
+                "Error at N = 1,000 over N = 10",
+                EXACT,
+                "variance_rmse_n1000_s1",
+                "variance_rmse_n10_s1",
+                below=0.2,
+            ),
+            _ratio(
+                "Variance over that bound",
+                EXACT,
+                "scaled_variance_n1000_s1",
+                "scaled_variance_exact_n1000_s1",
+                above=0.9,
+                below=1.1,
+            ),
+            Check("PCA's error", [(EXACT, "pca_relative_error")], below=1e-3, geometric=True),
+            _ratio(
+                "Variance over the clean data's bound",
+                EXACT,
+                "scaled_variance_n1000_s1",
+                "elbo_variance_exact",
+            ),
+        ],
+    ),
+    Claim(
+        "Laplace spread gives better and sharper MNIST samples than Gaussian, also at a matched "
+        "variance.",
+        "Its FID is lower and its sharpness higher than with σ = 0.3 and with σ = 0.42.",
+        [
+            *(
+                _exceeds(f"FID saved on {name}", "fid", arm, arms.MNIST_LAPLACE)
+                for name, arm in GAUSSIANS.items()
+            ),
+            *(
+                _exceeds(f"Sharpness gained on {name}", "sharpness", arms.MNIST_LAPLACE, arm)
+                for name, arm in GAUSSIANS.items()
+            ),
+            Check("Its sharpness", [(arms.MNIST_LAPLACE, "sharpness")]),
+            Check("Real digits'", [(arms.MNIST_LAPLACE, "sharpness_real")]),
+        ],
+    ),
+    Claim(
+        "The learned covariance is largely orthogonal to the data manifold.",
+        "The share of L in the decoder's tangent space is below half that of a random L.",
+        [
+            _ratio(
+                "Its share over a random L's",
+                LEARNED,
+                "tangent_share",
+                "tangent_share_random",
+                below=0.5,
+            ),
+            Check("Its share", [(LEARNED, "tangent_share")]),
+            _ratio("Growth of its norm", LEARNED, "covariance_norm", "covariance_norm_initial"),
+        ],
+    ),
+    Claim(
+        "A fixed spread beats the VAE on CelebA, also at a matched variance.",
+        "Its FID is lower than that of both VAEs.",
+        [
+            _exceeds("FID saved on the VAE", "fid", arms.CELEBA_VAE, arms.CELEBA_FIXED),
+            _exceeds("On the matched VAE", "fid", arms.CELEBA_MATCHED, arms.CELEBA_FIXED),
+        ],
+    ),
+    Claim(
+        "A learned spread beats a fixed one, also one that is scaled by the map's gain.",
+        "Its FID is lower than that of both fixed spreads.",
+        [
+            _exceeds("FID saved on the fixed", "fid", arms.CELEBA_FIXED, arms.CELEBA_LEARNED),
+            _exceeds("On the scaled", "fid", arms.CELEBA_SCALED, arms.CELEBA_LEARNED),
+        ],
+    ),
+    Claim(
+        "α = 0.75 and 0.9 beat VIMCO on test data, and small α does worse.",
+        "By the common test log-likelihood, both are above both baselines, and α = 0.1 is below "
+        "both.",
+        [
+            _exceeds(f"{higher.label} less {lower.label}", LIKELIHOOD, higher, lower)
+            for baseline in (arms.VIMCO_5X5, arms.VIMCO_1X25)
+            for higher, lower in [
+                (arms.BY_ALPHA[0.75], baseline),
+                (arms.BY_ALPHA[0.9], baseline),
+                (baseline, arms.BY_ALPHA[0.1]),
+            ]
+        ],
+    ),
+    Claim(
+        "α-VIMCO gains more with deeper nets and more samples.",
+        "α = 0.75's lead in log-likelihood over VIMCO is larger with two stochastic layers than "
+        "with one, and at 10 × 5 than at 5 × 5.",
+        [_gains_more(f"Further lead with {name}", pair) for name, pair in arms.LARGER.items()],
+    ),
+]
+
+
+def claims_table(records: Sequence[Record]) -> Table:
+    rows = []
+    for number, claim in enumerate(CLAIMS, start=1):
+        found = claim.judge(records)
+        rows.append(
+            [f"{number}. {claim.text}", found.verdict, found.scale, claim.rule, found.evidence]
+        )
+    caption = (
+        "Each quantity is paired by seed, and given with its 95% interval. A claim holds if every "
+        "interval lies inside its rule, and does not hold if one lies outside. Otherwise, or with "
+        f"fewer than {LEAST_SEEDS} seeds, it is undecided. A verdict at a reduced scale says "
+        "nothing of the paper's. The other tables give the data and protocols."
+    )
+    return Table("The claims", caption, ["Claim", "Verdict", "Scale", "Rule", "Evidence"], rows)

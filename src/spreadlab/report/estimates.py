@@ -1,0 +1,35 @@
+"""Means over seeds, and their uncertainty."""
+
+import math
+import statistics
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`error` is the standard error of the mean, which one seed cannot give."""
+
+    mean: float
+    error: float | None
+    seeds: int
+
+    @classmethod
+    def of(cls, values: Collection[float]) -> "Estimate":
+        """
+        >>> Estimate.of([1.0, 3.0])
+        Estimate(mean=2.0, error=1.0, seeds=2)
+        """
+        error = math.sqrt(statistics.variance(values) / len(values)) if len(values) > 1 else None
+        return cls(statistics.fmean(values), error, len(values))
+
+    def interval(self) -> tuple[float, float]:
+        """Student's, for the mean."""
+        if self.error is None:
+            return -math.inf, math.inf
+        reach = self.error * float(stdtrit(self.seeds - 1, (1 + CONFIDENCE) / 2))
+        return self.mean - reach, self.mean + reach

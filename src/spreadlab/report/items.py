@@ -1,0 +1,143 @@
+"""The report's items: for each, its arms, and its tables and figure for one view."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from spreadlab.report import arms, figures
+from spreadlab.report.tables import LEGEND, Cell, Table, measured
+from spreadlab.report.views import Arm, View
+
+# A column's heading, to its metric and the decimals shown.
+Columns = dict[str, tuple[str, int]]
+
+SAMPLES = "samples.png"
+PAPER_FIDS = {arms.CELEBA_VAE: "63.0", arms.CELEBA_FIXED: "52.7", arms.CELEBA_LEARNED: "46.5"}
+QUOTED_FIDS = {
+    "WAE-MMD": "55.0",
+    "WAE-GAN": "42.0",
+    "WGAN GP": "30.0",
+    "BEGAN": "38.9",
+    "WGAN": "41.3",
+    "DRAGAN": "42.3",
+    "LSGAN": "53.9",
+    "NS GAN": "55.0",
+    "MM GAN": "65.6",
+}
+CELEBA_ROWS = [*PAPER_FIDS, arms.CELEBA_MATCHED, arms.CELEBA_SCALED, arms.CELEBA_BEST]
+MNIST_SHOWN = [arms.MNIST_VAE, arms.MNIST_LAPLACE, arms.MNIST_GAUSSIAN, arms.MNIST_LEARNED]
+MNIST_ROWS = [*MNIST_SHOWN, arms.MNIST_MATCHED]
+VIMCO_SHOWN = [*arms.BY_ALPHA.values(), arms.VIMCO_5X5, arms.VIMCO_1X25]
+VIMCO_ROWS = [*VIMCO_SHOWN, *(arm for pair in arms.LARGER.values() for arm in pair)]
+
+
+@dataclass(frozen=True)
+class Item:
+    title: str
+    arms: Sequence[Arm]
+    tables: Callable[[View], list[Table]] | None = None
+    figure: Callable[[View], Figure] | None = None
+
+
+def row_of(view: View, arm: Arm, columns: Columns) -> list[Cell]:
+    cells = (measured(view.values(arm, metric).values(), d) for metric, d in columns.values())
+    return [arm.label, *cells]
+
+
+def caption_of(view: View, note: str = "") -> str:
+    return f"{view.scale_note} {view.protocol} {LEGEND} {note}"
+
+
+def _celeba_tables(view: View) -> list[Table]:
+    columns: Columns = {"FID": ("fid", 1), "Floor": ("fid_floor", 1)}
+    rows = [[*row_of(view, arm, columns), PAPER_FIDS.get(arm, "")] for arm in CELEBA_ROWS]
+    rows += [[f"{name} (quoted)", "not run", "", fid] for name, fid in QUOTED_FIDS.items()]
+    note = (
+        "The floor is the FID of training images. The paper's figures are at full scale, with "
+        "10,000 samples. It quotes the VAE and the WAEs from Tolstikhin et al. (2017), and the "
+        "best of a search for each GAN from Lucic et al. (2018)."
+    )
+    headings = ["Model", *columns, "The paper's FID"]
+    return [Table("CelebA FID", caption_of(view, note), headings, rows)]
+
+
+def _ica_tables(view: View) -> list[Table]:
+    tables = []
+    for symbol, grid in [("γ", arms.BY_GAMMA), ("N", arms.BY_POINTS)]:
+        series = figures.ica_series(grid)
+        rows = [
+            [str(x), *(measured(view.values(by[x], m).values(), 4) for by, m in series.values())]
+            for x in grid["Spread EM"]
+        ]
+        title = f"Relative error of the mixing matrix against {symbol}"
+        tables.append(Table(title, caption_of(view), [symbol, *series], rows))
+    return tables
+
+
+def _mnist_tables(view: View) -> list[Table]:
+    columns: Columns = {
+        "FID": ("fid", 1),
+        "Floor": ("fid_floor", 1),
+        "Sharpness": ("sharpness", 4),
+        "Real digits'": ("sharpness_real", 4),
+    }
+    note = (
+        "The floor is the FID of training images. Sharpness is the share of energy above a quarter "
+        "of a cycle a pixel. The paper gives no figures for MNIST."
+    )
+    rows = [row_of(view, arm, columns) for arm in MNIST_ROWS]
+    return [Table("MNIST FID", caption_of(view, note), ["Model", *columns], rows)]
+
+
+def _vimco_tables(view: View) -> list[Table]:
+    columns: Columns = {
+        "Test log-likelihood": ("log_likelihood", 2),
+        "Own test bound": ("test_bound", 2),
+    }
+    note = (
+        "In nats an image. Rank by the log-likelihood: a run's own bound favours a small α. The "
+        "paper gives curves and no figures."
+    )
+    rows = [row_of(view, arm, columns) for arm in VIMCO_ROWS]
+    return [Table("Sigmoid belief nets", caption_of(view, note), ["Estimator", *columns], rows)]
+
+
+PAPER_ITEMS = {
+    "ica": Item(
+        "Figure 1: ICA",
+        [
+            arm
+            for grid in (arms.BY_GAMMA, arms.BY_POINTS)
+            for by_value in grid.values()
+            for arm in by_value.values()
+        ],
+        _ica_tables,
+        figures.ica_figure,
+    ),
+    "mnist": Item(
+        "Figures 2 and 4: MNIST, from shared latent codes",
+        MNIST_ROWS,
+        _mnist_tables,
+        partial(
+            figures.pictures_figure,
+            rows=[[(arm, SAMPLES) for arm in MNIST_SHOWN], [(arms.MNIST_LEARNED, "spread.png")]],
+        ),
+    ),
+    "celeba": Item("Table 1: CelebA", CELEBA_ROWS, _celeba_tables),
+    "faces": Item(
+        "Figures 3 and 5: CelebA, from shared latent codes",
+        [arms.CELEBA_FIXED, arms.CELEBA_LEARNED],
+        figure=partial(
+            figures.pictures_figure,
+            rows=[[(arms.CELEBA_FIXED, SAMPLES), (arms.CELEBA_LEARNED, SAMPLES)]],
+        ),
+    ),
+    "vimco": Item(
+        "α-VIMCO's Figure 1",
+        VIMCO_ROWS,
+        _vimco_tables,
+        partial(figures.bounds_figure, shown=VIMCO_SHOWN),
+    ),
+}

@@ -1,0 +1,87 @@
+"""The kept runs, as the report sees them."""
+
+import csv
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spreadlab.errors import InputError
+from spreadlab.runs.config import flatten
+from spreadlab.runs.history import HISTORY
+from spreadlab.runs.record import RECORD, read_record
+
+SCALES = ("paper", "small", "demo")  # largest first
+
+
+@dataclass(frozen=True)
+class Record:
+    """`settings` are flat. Runs may share a column only if their `protocol` is the same."""
+
+    folder: Path
+    experiment: str
+    scale: str
+    seed: int
+    metrics: dict[str, float]
+    settings: dict[str, Any]
+    overrides: dict[str, Any]
+    protocol: str
+    training_minutes: float
+
+    def curve(self, column: str) -> dict[int, float]:
+        """A column of the history, by epoch."""
+        path = self.folder / HISTORY
+        try:
+            rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+            return {int(row["epoch"]): float(row[column]) for row in rows}
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged. Restore it, or delete its folder.") from error
+
+
+def read_results(folder: Path) -> list[Record]:
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}. Give the one that holds the kept runs.")
+    return [read_run(path.parent) for path in sorted(folder.glob(f"*/{RECORD}"))]
+
+
+def read_run(folder: Path) -> Record:
+    content = read_record(folder)
+    try:
+        provenance, seconds = content["provenance"], content["provenance"]["wall_seconds"]
+        metrics = {name: float(value) for name, value in content["metrics"].items()}
+        if not all(map(math.isfinite, metrics.values())):
+            raise ValueError("a metric is not finite")
+        trained = seconds["first_stage"] + seconds["training"]
+        return Record(
+            folder,
+            str(content["experiment"]),
+            str(content["scale"]),
+            int(content["seed"]),
+            metrics,
+            flatten(content["settings"]),
+            dict(content["overrides"]),
+            _protocol(provenance),
+            (trained + provenance.get("sampler_seconds", 0)) / 60,
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{folder / RECORD} is not a whole record ({error}). Restore it, or delete its folder."
+        ) from error
+
+
+def _protocol(provenance: dict[str, Any]) -> str:
+    data, fid = provenance["data"], provenance.get("fid")
+    parts = [f"Data: {data['name']}"]
+    if "fingerprint" in data:
+        counts = " / ".join(f"{count:,}" for count in data["counts"].values())
+        extent = "" if data["complete"] else "a subset of "
+        parts[0] += f", {extent}{counts} images (fingerprint {data['fingerprint'][:8]})"
+    if fid:
+        origin = "the official" if fid["official_weights"] else "unofficial"
+        parts.append(
+            f"FID: {fid['samples']:,} samples against {fid['references']:,} {fid['split']} images, "
+            f"with {origin} Inception weights ({fid['weights_sha256'][:8]})"
+        )
+    if "likelihood_samples" in provenance:
+        parts.append(f"Log-likelihood: {provenance['likelihood_samples']:,} samples an image")
+    return ". ".join(parts) + "."
