@@ -8,8 +8,10 @@ from spreadlab.spread import InjectiveMap, Noise
 
 
 def reopen_vae(run: Run, folder: Path) -> DeltaVAE:
-    kinds: dict[str, type] = {"spread": Noise, "map": InjectiveMap, "objective": Objective}
-    noise, map, objective = (rebuild(run.record["settings"], *part) for part in kinds.items())
+    settings = run.record["settings"]
+    noise: Noise = rebuild(settings, "spread", Noise)
+    map: InjectiveMap = rebuild(settings, "map", InjectiveMap)
+    objective: Objective = rebuild(settings, "objective", Objective)
     weights = load_weights(folder, run.record["checkpoint"])["weights"]
     for prefix, part in {"vae.noise.": noise, "vae.map.": map}.items():
         own = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}

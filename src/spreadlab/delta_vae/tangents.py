@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd.functional import jvp
 
 from spreadlab.delta_vae.networks import Autoencoder
 
@@ -18,7 +19,7 @@ def tangent_share(model: Autoencoder, codes: Tensor, factors: Tensor) -> Tensor:
     shares = []
     basis = torch.eye(codes.shape[1]).to(codes)
     for code in codes:
-        _, jacobian = torch.func.jvp(model.decode, (code.repeat(len(basis), 1),), (basis,))[:2]
+        _, jacobian = jvp(model.decode, code.repeat(len(basis), 1), basis)
         _, lengths, directions = torch.linalg.svd(jacobian.flatten(1), full_matrices=False)
         energies = lengths.square()
         tangents = directions[energies.cumsum(dim=0) - energies < KEPT_ENERGY * energies.sum()]

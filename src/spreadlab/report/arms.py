@@ -1,6 +1,10 @@
 """Every setting that the report shows."""
 
-from spreadlab.report.views import Arm
+from collections.abc import Mapping
+
+from spreadlab.report.views import Arm, Overrides
+
+Grid = Mapping[str, Mapping[float, Arm]]  # by the form of EM, and then by γ or N
 
 FULL_SCALES = ("paper", "small")  # for arms that would only lengthen a demo
 
@@ -8,7 +12,7 @@ GAMMAS = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
 POINTS = (100, 300, 1000, 3000, 10_000, 20_000)
 DEMO_GAMMAS, DEMO_POINTS = (0, 0.2), (100, 1000)
 EM_FORMS = {"Standard EM": "ica_standard_em", "Spread EM": "ica_spread_em"}
-BY_GAMMA = {
+BY_GAMMA: Grid = {
     label: {
         gamma: Arm(
             f"{label}, γ = {gamma}",
@@ -21,7 +25,7 @@ BY_GAMMA = {
     }
     for label, experiment in EM_FORMS.items()
 }
-BY_POINTS = {
+BY_POINTS: Grid = {
     label: {
         points: Arm(
             f"{label}, N = {points:,}",
@@ -69,14 +73,15 @@ BY_ALPHA = {
     alpha: Arm(f"α = {alpha}", "sbn_alpha_vimco", {"model.alpha": alpha})
     for alpha in (0.1, 0.5, 0.75, 0.9)
 }
+ENLARGEMENTS: dict[str, Overrides] = {
+    "two stochastic layers": {"model.latents": [200, 200]},
+    "10 × 5": {"model.groups": 10},
+}
 # α = 0.75 and standard VIMCO, on each net that the paper's conjecture is about.
 LARGER = {
     label: (
         Arm(f"α = 0.75, {label}", "sbn_alpha_vimco", overrides, scales=FULL_SCALES),
         Arm(f"VIMCO, {label}", "sbn_vimco", overrides, scales=FULL_SCALES),
     )
-    for label, overrides in [
-        ("two stochastic layers", dict[str, object]({"model.latents": [200, 200]})),
-        ("10 × 5", {"model.groups": 10}),
-    ]
+    for label, overrides in ENLARGEMENTS.items()
 }

@@ -1,1 +1,3 @@
-BEST_ITEMS = {}
+from spreadlab.report.items import Item
+
+BEST_ITEMS: dict[str, Item] = {}

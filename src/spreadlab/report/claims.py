@@ -51,7 +51,7 @@ CLAIMS = [
         "Spread EM has the lower error, except at very small N.",
         "Its error over standard EM's is below 1 at every γ, and at every N from 1,000.",
         [
-            _lower_error(f"{symbol} = {value}", grid[SPREAD][value], grid[STANDARD][value])  # type: ignore[index]
+            _lower_error(f"{symbol} = {value}", grid[SPREAD][value], grid[STANDARD][value])
             for symbol, grid, values in [
                 ("γ", arms.BY_GAMMA, arms.GAMMAS),
                 ("N", arms.BY_POINTS, [n for n in arms.POINTS if n >= LEAST_ORDINARY_POINTS]),
@@ -199,4 +199,4 @@ def claims_table(records: Sequence[Record]) -> Table:
         f"fewer than {LEAST_SEEDS} seeds, it is undecided. A verdict at a reduced scale says "
         "nothing of the paper's. The other tables give the data and protocols."
     )
-    return Table("The claims", caption, ["Claim", "Verdict", "Scale", "Rule", "Evidence"], rows)
+    return Table("Verdicts", caption, ["Claim", "Verdict", "Scale", "Rule", "Evidence"], rows)

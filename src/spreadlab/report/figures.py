@@ -13,10 +13,8 @@ from spreadlab.report.estimates import Estimate
 from spreadlab.report.tables import MISSING
 from spreadlab.report.views import Arm, View
 
-Grid = Mapping[str, Mapping[Any, Arm]]
 
-
-def ica_series(grid: Grid) -> dict[str, tuple[Mapping[Any, Arm], str]]:
+def ica_series(grid: arms.Grid) -> dict[str, tuple[Mapping[float, Arm], str]]:
     """Each line's arms and metric. Every run scores both peers on its own data."""
     with_peers = grid["Spread EM"]
     return {form: (by_value, "relative_error") for form, by_value in grid.items()} | {

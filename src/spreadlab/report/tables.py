@@ -15,7 +15,7 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "²": "$^2$"}
     | {"α": r"$\alpha$", "γ": r"$\gamma$", "δ": r"$\delta$", "σ": r"$\sigma$"}
-    | {"±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "−": "$-$"}
+    | {"±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "−": "$-$", "é": r"\'e"}
 )
 LONG_TEXT = 45  # characters, past which a LaTeX column wraps
 

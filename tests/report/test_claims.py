@@ -1,0 +1,59 @@
+import pytest
+
+from spreadlab.report.claims import CLAIMS
+from spreadlab.report.records import read_results
+from spreadlab.report.verdicts import Verdict
+
+FIXED_BEATS_VAE, LEARNED_BEATS_FIXED = CLAIMS[7], CLAIMS[8]
+
+
+@pytest.fixture
+def add_seeds(add_run):
+    def add(fixed, vae, matched, **fields):
+        for seed, fids in enumerate(zip(fixed, vae, matched, strict=True)):
+            add_run("celeba_fixed_spread", seed, {"fid": fids[0]}, **fields)
+            add_run("celeba_vae", seed, {"fid": fids[1]}, **fields)
+            add_run("celeba_vae", seed, {"fid": fids[2]}, {"spread.sigma": 0.5}, **fields)
+
+    return add
+
+
+@pytest.mark.parametrize(
+    ("fixed", "vae", "matched", "verdict"),
+    [
+        ([50, 70, 90], [55, 75.5, 94.5], [53, 73.2, 92.9], Verdict.HOLDS),  # only when paired
+        ([50, 51, 52], [60, 61, 63], [40, 42, 42], Verdict.FAILS),  # the control decides
+        ([50, 51, 52], [60, 61, 63], [55, 48, 53], Verdict.UNDECIDED),
+        ([50, 51], [60, 61], [60, 61], Verdict.UNDECIDED),
+    ],
+)
+def test_a_verdict_follows_the_paired_intervals(add_seeds, results, fixed, vae, matched, verdict):
+    add_seeds(fixed, vae, matched)
+    assert FIXED_BEATS_VAE.judge(read_results(results)).verdict is verdict
+
+
+def test_a_demo_decides_nothing(add_seeds, results):
+    add_seeds([1, 2, 3], [61, 62, 63.5], [61, 62, 63.5], scale="demo")
+    assert FIXED_BEATS_VAE.judge(read_results(results)).verdict is Verdict.UNDECIDED
+
+
+@pytest.mark.parametrize(
+    ("seeds", "expected"), [(2, ("holds", "small")), (3, ("does not hold", "paper"))]
+)
+def test_the_largest_scale_with_enough_seeds_decides(add_seeds, results, seeds, expected):
+    add_seeds([1, 2, 3], [61, 62, 63.5], [61, 62, 63.5])
+    add_seeds([61, 62, 63.5][:seeds], [1, 2, 3][:seeds], [1, 2, 3][:seeds], scale="paper")
+    found = FIXED_BEATS_VAE.judge(read_results(results))
+    assert (found.verdict, found.scale) == expected
+
+
+def test_the_scaled_control_takes_each_seeds_own_gain(add_run, results):
+    for seed, (gain, sigma) in enumerate([(1.25, 0.4), (1.0, 0.5), (2.0, 0.25)]):
+        add_run("celeba_learned_spread", seed, {"fid": 50, "map_gain": gain})
+        add_run("celeba_fixed_spread", seed, {"fid": 60}, {"spread.sigma": 0.3})
+        if sigma != 0.5:
+            add_run("celeba_fixed_spread", seed, {"fid": 43}, {"spread.sigma": sigma})
+        add_run("celeba_fixed_spread", seed, {"fid": 43 if sigma == 0.5 else 99})
+    found = LEARNED_BEATS_FIXED.judge(read_results(results))
+    assert found.verdict is Verdict.FAILS
+    assert found.evidence.startswith("On the scaled: -7 (")

@@ -1,0 +1,75 @@
+import json
+import shutil
+
+import pytest
+
+from spreadlab.commands.report import main
+from spreadlab.errors import InputError
+from spreadlab.report.writing import write_report
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_the_committed_report_follows_from_the_committed_records(committed, tmp_path):
+    copy = shutil.copytree(committed, tmp_path / "copy", ignore=shutil.ignore_patterns("report"))
+    main([str(copy)])
+    written, expected = contents(copy / "report"), contents(committed / "report")
+    assert written.keys() == expected.keys()
+    # A picture's bytes depend on Matplotlib's version.
+    changed = [n for n in expected if not n.endswith(".png") and written[n] != expected[n]]
+    assert not changed, "Run `make report`."
+    assert all(written[name].isascii() for name in written if name.endswith(".tex"))
+
+
+def test_a_second_report_has_the_same_bytes_and_no_outdated_figure(add_run, results):
+    run = add_run("sbn_vimco", 0, {})
+    first = contents(write_report(results))
+    assert contents(write_report(results)) == first
+    assert "vimco-small.png" in first
+    shutil.rmtree(run)
+    assert "vimco-small.png" not in contents(write_report(results))
+
+
+def test_scales_and_protocols_never_share_a_cell(add_run, results):
+    add_run("celeba_vae", 0, {"fid": 10})
+    add_run("celeba_vae", 1, {"fid": 20})
+    add_run("celeba_vae", 2, {"fid": 70}, scale="paper")
+    path = add_run("celeba_vae", 3, {"fid": 90}) / "result.json"
+    record = json.loads(path.read_text())
+    record["provenance"]["fid"]["samples"] = 77
+    path.write_text(json.dumps(record))
+
+    text = (write_report(results) / "celeba.md").read_text()
+    cells = [line.split(" | ")[1] for line in text.splitlines() if line.startswith("| VAE")]
+    assert cells == ["70.0 (1)", "15.0 ± 5.0 (2)", "90.0 (1)"]
+    assert text.count("not a reproduction") == 3  # the full-scale run is on a subset
+    assert "| δ-VAE, fixed spread | missing | missing | 52.7 |" in text
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:100],
+        lambda text: "[]",
+        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace('"metrics"', '"other"'),
+        lambda text: text.replace('"fid": 10', '"fid": NaN'),
+    ],
+)
+def test_a_bad_record_is_named_and_the_old_report_stays(add_run, results, damage):
+    path = add_run("celeba_vae", 0, {"fid": 10}) / "result.json"
+    (results / "report").mkdir()
+    (results / "report" / "celeba.md").write_text("old")
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(InputError, match=path.parent.name):
+        write_report(results)
+    assert contents(results / "report") == {"celeba.md": b"old"}
+
+
+def test_one_run_kept_twice_is_not_two_seeds(add_run, results):
+    add_run("celeba_vae", 0, {})
+    add_run("celeba_vae", 0, {})
+    with pytest.raises(InputError, match="the same run"):
+        write_report(results)
