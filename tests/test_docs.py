@@ -15,7 +15,7 @@ def run_example(page):
 
 
 def test_the_example_of_a_training_loop():
-    names = run_example("architecture.md")
+    names = run_example("api.md")
     assert names["networks"].sample(10).mean().item() == pytest.approx(0.5, abs=0.05)
 
 
