@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad, pixel_shuffle
 
 from spreadlab.errors import InputError, require_count, require_non_negative
 from spreadlab.spread.maps import InjectiveMap
@@ -30,6 +30,8 @@ class DetailMap(InjectiveMap):
     (torch.Size([5, 4, 8, 8]), True)
     """
 
+    kernel: Tensor
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -53,9 +55,13 @@ class DetailMap(InjectiveMap):
         self.sharpening = float(sharpening)
         self.contrast = [float(weight) for weight in contrast]
         self.window = window
+        taps = torch.tensor([0.25, 0.5, 0.25])
+        self.register_buffer(
+            "kernel", taps.outer(taps).repeat(self.channels, 1, 1, 1), persistent=False
+        )
 
     def forward(self, points: Tensor) -> Tensor:
-        parts = [points.lerp(_blur(points), -self.sharpening) if self.sharpening else points]
+        parts = [points.lerp(self._blur(points), -self.sharpening) if self.sharpening else points]
         brightness = points.mean(dim=1, keepdim=True)
         for octave, weight in enumerate(self.contrast):
             brightness = avg_pool2d(brightness, 2) if octave else brightness
@@ -72,21 +78,17 @@ class DetailMap(InjectiveMap):
         points = sharpened = self.image_in(mapped)
         if shrinkage := self.sharpening / (1 + self.sharpening):
             for _ in range(math.ceil(math.log(torch.finfo(mapped.dtype).eps, shrinkage))):
-                points = sharpened.lerp(_blur(points), shrinkage)
+                points = sharpened.lerp(self._blur(points), shrinkage)
         return points
 
     def patterns(self, points: Tensor) -> dict[str, Tensor]:
         appended = self(points)[:, self.channels :]
         return {f"Contrast in octave {i + 1}": appended[:, [i]] for i in range(appended.shape[1])}
 
-
-def _blur(images: Tensor) -> Tensor:
-    """The binomial kernel. Repeating the border keeps its matrix symmetric."""
-    padded = pad(images, (1, 1, 1, 1), mode="replicate")
-    pairs = padded[..., 1:, :] + padded[..., :-1, :]
-    rows = pairs[..., 1:, :] + pairs[..., :-1, :]
-    pairs = rows[..., 1:] + rows[..., :-1]
-    return (pairs[..., 1:] + pairs[..., :-1]) / 16
+    def _blur(self, images: Tensor) -> Tensor:
+        """Repeating the border keeps the matrix symmetric."""
+        padded = pad(images, (1, 1, 1, 1), mode="replicate")
+        return conv2d(padded, self.kernel.to(images.dtype), groups=self.channels)
 
 
 def _local_contrast(brightness: Tensor, window: int) -> Tensor:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution, Laplace, constraints
+from torch.distributions import Distribution, constraints
 
 from spreadlab.errors import InputError, require_positive
 
@@ -95,9 +95,10 @@ class LaplaceNoise(Noise):
         self.sigma = float(sigma)
 
     def sample_like(self, points: Tensor) -> Tensor:
-        zero = points.new_zeros(())
-        laplace = Laplace(zero, zero + self.sigma, validate_args=False)
-        return _laid_out_like(points, laplace.sample((points.numel(),)))
+        """By the inverse CDF, in place: `torch.distributions` takes three times as long."""
+        uniform = points.new_empty(points.numel()).uniform_(torch.finfo(points.dtype).eps - 1, 1)
+        draws = (1 - uniform.abs()).log_().mul_(self.sigma).copysign_(uniform)
+        return _laid_out_like(points, draws)
 
     def energy(self, residuals: Tensor) -> Tensor:
         return _sum_per_point(residuals.abs()) / self.sigma
