@@ -4,15 +4,20 @@ defaults:
   - override /data: celeba
 
 model:
-  latent_dim: 128
-  width: 32
-  encoder_width: 16
+  latent_dim: 256
+  width: 128
+  encoder_width: 64
+  blocks: 2
 
 spread:
   sigma: 0.3
 
+map:
+  sharpening: 4
+  contrast: [2, 2]
+
 schedule:
   epochs: 200
   steps_per_epoch: 1000
-  batch_size: 32
-  learning_rate: 2.0e-3
+  batch_size: 64
+  learning_rate: 1.0e-3

@@ -9,7 +9,10 @@ model:
   encoder_width: 16
 
 spread:
-  sigma: 0.3
+  sigma: 0.2
+
+map:
+  contrast: [2]
 
 sampler:
   components: 50
@@ -17,4 +20,4 @@ sampler:
 schedule:
   epochs: 200
   batch_size: 64
-  learning_rate: 2.0e-3
+  learning_rate: 3.0e-3

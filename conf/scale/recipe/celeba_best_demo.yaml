@@ -3,6 +3,7 @@ model:
   latent_dim: 16
   width: 8
   encoder_width: 8
+  blocks: 0
 
 schedule:
   epochs: 10

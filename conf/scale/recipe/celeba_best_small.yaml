@@ -1,7 +1,15 @@
 # @package _global_
-schedule:
+model:
+  latent_dim: 128
+  width: 32
+  encoder_width: 16
+  blocks: 0
+
+schedule: # no longer than celeba_fixed_spread takes
   epochs: 50
-  steps_per_epoch: 100
+  steps_per_epoch: 125
+  batch_size: 32
+  learning_rate: 3.0e-3
   validation_images: 200
 
 fid:

@@ -1,7 +1,7 @@
 # @package _global_
-schedule:
+schedule: # no longer than 200 epochs of mnist_gaussian take
   epochs: 50
-  steps_per_epoch: 500
+  steps_per_epoch: 360
 
 fid:
   samples: 2000

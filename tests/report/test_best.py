@@ -1,0 +1,27 @@
+from spreadlab.report.writing import write_report
+
+
+def rows(path):
+    lines = [line.strip("| ").split(" | ") for line in path.read_text().splitlines()]
+    return {cells[0]: cells[1:] for cells in lines if len(cells) > 1}
+
+
+def as_best(folder):
+    path = folder / "result.json"
+    path.write_text(path.read_text().replace('"celeba_fixed_spread"', '"celeba_best"'))
+
+
+def test_the_saving_pairs_seeds_and_ignores_one_without_a_partner(add_run, results):
+    for seed, fid in {0: 100, 1: 200}.items():
+        add_run("celeba_fixed_spread", seed, {"fid": fid})
+    for seed, fid in {0: 60, 1: 100, 2: 1}.items():
+        as_best(add_run("celeba_fixed_spread", seed, {"fid": fid}))
+    assert rows(write_report(results) / "best.md")["Best recipe"][-1] == "45 ± 5 (2)"
+
+
+def test_an_ablation_has_a_column_for_each_sampler(add_run, results):
+    overrides = {"fid.split": "validation", "schedule.epochs": 12, "map": "identity"}
+    as_best(add_run("celeba_fixed_spread", 0, {"fid": 80, "fid_prior": 90}, overrides))
+    table = rows(write_report(results) / "ablation.md")
+    assert table["No map"][:2] == ["90.0 (1)", "80.0 (1)"]
+    assert table["The whole recipe"][:2] == ["missing", "missing"]
