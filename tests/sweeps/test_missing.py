@@ -67,6 +67,16 @@ def test_a_demo_is_kept_out_of_the_committed_results(capsys):
         main(["--scale", "demo", "--results", "./results/"])
 
 
+def test_a_dry_run_lists_the_missing_runs_and_makes_none(capsys):
+    main(["faces", "--scale", "small", "--seeds", "0,1", "--dry-run"])
+    assert capsys.readouterr().out.splitlines() == [
+        "Runs that are missing: 4.",
+        "  experiment=celeba_fixed_spread scale=small seed=0,1",
+        "  experiment=celeba_learned_spread scale=small seed=0,1",
+    ]
+    assert not Path("runs").exists()
+
+
 def test_every_arm_is_a_valid_command():
     for arm in {arm for item in ITEMS.values() for arm in item.arms}:
         scale = next(scale for scale in SCALES if scale in arm.scales)

@@ -1,7 +1,6 @@
 """Run whatever the report lacks, keep the records, and write the report: `make tables`."""
 
 import argparse
-import logging
 import re
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from spreadlab.report.records import SCALES
 from spreadlab.report.writing import ITEMS, write_report
 from spreadlab.runs.validation import MAX_SEED
 from spreadlab.sweeps.missing import Plan, Wanted
-
-log = logging.getLogger(__name__)
 
 RESULTS, DEMO_RESULTS = Path("results"), Path("runs/demo-results")
 
@@ -61,16 +58,15 @@ def main(argv: list[str] | None = None) -> None:
         _announce(plan.missing())
         if not request.dry_run:
             plan.complete()
-            log.info("Report: %s", write_report(results) / "README.md")
+            print("Report:", write_report(results) / "README.md")
 
 
 def _announce(missing: list[Wanted]) -> None:
-    log.info("Runs that are missing: %d.", len(missing))
     seeds: dict[str, list[str]] = {}
     for run in missing:
         seeds.setdefault(run.description, []).append(str(run.seed))
-    for description, numbers in seeds.items():
-        log.info("  %s seed=%s", description, ",".join(numbers))
+    lines = [f"  {description} seed={','.join(numbers)}" for description, numbers in seeds.items()]
+    print(f"Runs that are missing: {len(missing)}.", *lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":
