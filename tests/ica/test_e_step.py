@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -53,6 +55,17 @@ def test_shared_draws_are_weighed_exactly_despite_outliers_and_ill_conditioning(
     torch.testing.assert_close(first, expected, atol=2e-3 * width, rtol=0)
     expected = torch.einsum("ns,nsi,nsj->ij", weights, z, z) / len(means)
     torch.testing.assert_close(second, expected, atol=1e-5 * expected.abs().max().item(), rtol=0)
+
+
+@pytest.mark.processes
+def test_the_fused_form_keeps_to_the_threads_that_a_job_was_given(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
+    program = (
+        "import numba, torch; from spreadlab.ica.fused import weigh; torch.set_num_threads(1); "
+        "[weigh(torch.zeros(4, 2), torch.randn(8, 2)) for _ in range(2)]; "
+        "print(torch.get_num_threads(), numba.get_num_threads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]
 
 
 @pytest.mark.gpu

@@ -38,8 +38,7 @@ def weigh(means: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """
     padding = (0, -len(offsets) % LANES)
     by_coordinate = pad(offsets.T, padding).contiguous()
-    most_threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    numba.set_num_threads(min(torch.get_num_threads(), most_threads))
+    _follow_torch_threads()
     shifts, totals = _weigh(
         (means < 0).numpy(),
         means.abs().mul_(2 * RATE).exp_().numpy(),
@@ -48,6 +47,15 @@ def weigh(means: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         pad(torch.ones(len(offsets)), padding).numpy(),
     )
     return torch.from_numpy(shifts), torch.from_numpy(totals).double().sum(dim=0)[: len(offsets)]
+
+
+def _follow_torch_threads() -> None:
+    threads = torch.get_num_threads()
+    most_threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    numba.set_num_threads(min(threads, most_threads))
+    # As it starts, Numba gives every core to the OpenMP runtime, which PyTorch shares.
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
 
 
 @numba.njit(parallel=True, fastmath=True, cache=True)
