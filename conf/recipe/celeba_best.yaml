@@ -12,10 +12,6 @@ model:
 spread:
   sigma: 0.3
 
-map:
-  sharpening: 4
-  contrast: [2, 2]
-
 schedule:
   epochs: 200
   steps_per_epoch: 1000

@@ -2,6 +2,8 @@
 defaults:
   - best
   - override /data: mnist
+  - override /map: contrast
+  - override /sampler: large_mixture
 
 model:
   latent_dim: 32
@@ -10,12 +12,6 @@ model:
 
 spread:
   sigma: 0.2
-
-map:
-  contrast: [2]
-
-sampler:
-  components: 50
 
 schedule:
   epochs: 200

@@ -6,6 +6,7 @@ from spreadlab.delta_vae import MixtureSampler, MLPAutoencoder, PriorSampler
 from spreadlab.delta_vae.averaging import WeightAverage
 from spreadlab.errors import InputError
 from spreadlab.runs.checkpoints import latest_checkpoint
+from spreadlab.runs.config import build, compose, options_of
 from spreadlab.runs.train import train
 
 SHEAR = torch.tensor([[1.0, 0.0], [0.8, 0.3]]).double()
@@ -85,8 +86,21 @@ def test_averaging_changes_what_is_loaded_and_not_what_is_trained(tiny):
 
 
 def test_a_noise_that_cannot_follow_the_map_names_the_remedy(tiny):
-    settings = ["map=detail", "map.contrast=[1]"]
+    settings = ["map=contrast"]
     with pytest.raises(InputError, match=r"spread\.shape .* Set it to \[2, 28, 28\]"):
         train(tiny("mnist_learned_covariance", *settings))
     run = train(tiny("mnist_learned_covariance", *settings, "spread.shape=[2,28,28]"))
     assert run.record["metrics"]["covariance_norm"] > 0
+
+
+@pytest.mark.parametrize("experiment", ["mnist_best", "celeba_best"])
+def test_a_best_recipe_takes_any_map_and_sampler(experiment):
+    for group, more in {"map": {}, "sampler": {"latent_dim": 4}}.items():
+        for name in options_of(group):
+            cfg = compose([f"experiment={experiment}", f"{group}={name}"])
+            assert cfg[group]._target_.endswith(type(build(cfg[group], **more)).__name__)
+
+
+def test_other_networks_name_the_recipes_sizes_that_they_lack(tiny):
+    with pytest.raises(InputError, match=r"MLPAutoencoder has no setting encoder_width"):
+        train(tiny("mnist_best", "model=mlp"))

@@ -1,4 +1,12 @@
+import pytest
+import torch
+
+from spreadlab.delta_vae import DeltaVAE
+from spreadlab.report.best import CONTESTS
 from spreadlab.report.writing import write_report
+from spreadlab.runs.config import build, compose, defaults_of
+from spreadlab.runs.identity import overrides_of, settings_of
+from spreadlab.sweeps.missing import Wanted
 
 
 def rows(path):
@@ -25,3 +33,15 @@ def test_an_ablation_has_a_column_for_each_sampler(add_run, results):
     table = rows(write_report(results) / "ablation.md")
     assert table["No map"][:2] == ["90.0 (1)", "80.0 (1)"]
     assert table["The whole recipe"][:2] == ["missing", "missing"]
+
+
+@pytest.mark.parametrize("contest", CONTESTS.values(), ids=CONTESTS)
+def test_every_ablation_builds_a_model_of_its_own(contest):
+    seen = set()
+    for arm in contest.ablations:
+        cfg = compose(Wanted(arm, "small", 0, arm.overrides).arguments)
+        vae = DeltaVAE(*(build(cfg[part]) for part in ("model", "spread", "map", "objective")))
+        assert vae(torch.rand(2, *cfg.image_shape)).loss.isfinite().all()
+        assert overrides_of(cfg, defaults_of(cfg)).keys() <= arm.overrides.keys()
+        seen.add(repr(settings_of(cfg)))
+    assert len(seen) == len(contest.ablations)

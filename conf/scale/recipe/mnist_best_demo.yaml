@@ -4,9 +4,6 @@ model:
   width: 8
   encoder_width: 8
 
-sampler:
-  components: 10
-
 schedule:
   epochs: 8
   steps_per_epoch: 100

@@ -1,6 +1,6 @@
 """The best recipes against the paper's models, and what each of their ingredients gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from spreadlab.report import arms
@@ -24,7 +24,6 @@ PLAIN_SIGMAS = (0.05, 0.1, 0.2, 0.4)
 CHANGES: dict[str, Overrides] = {
     "The whole recipe": {},
     "No map": {"map": "identity"},
-    "No contrast in the map": {"map.contrast": []},
     "Gaussian noise": {"spread": "gaussian", "spread.sigma": 0.25},
     "The elbo objective": {"objective": "elbo"},
     "No noise added": {"objective": "vae"},
@@ -39,6 +38,7 @@ class Contest:
 
     baseline: Arm
     best: Arm
+    own_changes: dict[str, Overrides] = field(default_factory=dict)
 
     @property
     def rivals(self) -> list[Arm]:
@@ -48,7 +48,7 @@ class Contest:
     def ablations(self) -> list[Arm]:
         return [
             Arm(label, self.best.experiment, {**SHORT_RUN, **change}, scales=SMALL)
-            for label, change in CHANGES.items()
+            for label, change in (CHANGES | self.own_changes).items()
         ]
 
 
@@ -56,7 +56,9 @@ MNIST = Contest(
     Arm("Gaussian spread, for as long", "mnist_gaussian", {"schedule.epochs": 200}, scales=SMALL),
     arms.MNIST_BEST,
 )
-CELEBA = Contest(arms.CELEBA_FIXED, arms.CELEBA_BEST)
+CELEBA = Contest(
+    arms.CELEBA_FIXED, arms.CELEBA_BEST, {"No contrast in the map": {"map.contrast": []}}
+)
 CONTESTS = {"MNIST": MNIST, "CelebA": CELEBA}
 
 

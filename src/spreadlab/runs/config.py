@@ -1,5 +1,6 @@
 """Composing the Hydra configuration, and building objects from it."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -60,7 +61,20 @@ def build(node: DictConfig | dict[str, Any], **arguments: object) -> Any:
     except InstantiationException as error:
         if isinstance(error.__cause__, SpreadlabError | OSError):
             raise error.__cause__ from error.__cause__.__cause__
+        if isinstance(error.__cause__, TypeError):
+            _refuse_foreign_keys(node)
         raise
+
+
+def _refuse_foreign_keys(node: DictConfig | dict[str, Any]) -> None:
+    """A recipe's sizes stay in their section when another file is chosen for it."""
+    target = hydra.utils.get_object(node["_target_"])
+    known = {"_target_", *inspect.signature(target).parameters}
+    if foreign := [str(key) for key in node if key not in known]:
+        raise InputError(
+            f"{target.__name__} has no setting {' or '.join(foreign)}, which this experiment sets. "
+            "Start from an experiment that does not."
+        )
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -145,7 +145,8 @@ def _train_module(
 ) -> None:
     hardware, team = module.hardware, module.hardware.team
     in_team = f", in {team.size} processes" if team.size > 1 else ""
-    log.info("Training on the %s in %s%s.", hardware.device.type, hardware.precision, in_team)
+    device = "GPU" if hardware.device.type == "cuda" else "CPU"
+    log.info("Training on the %s in %s%s.", device, hardware.precision, in_team)
     if not _resume(module, folder, cfg.seed) and (stage := experiment.first_stage()):
         stage_folder = _train_stage(stage, cfg, folder, tracker, team)
         snapshot = load_checkpoint(checkpoints_in(stage_folder)[-1]) if team.leads else {}
