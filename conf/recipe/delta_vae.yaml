@@ -25,3 +25,5 @@ fid:
   split: test # or validation; the held-out bound uses the same split
   samples: 10000
   references: null # the whole split
+  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
+  prior: true # beside a fitted sampler, score the prior too, which takes as long again

@@ -112,6 +112,20 @@ def test_the_recorded_fid_is_that_of_the_loaded_runs_samples(tiny, inception_wei
     assert protocol["official_weights"] is False
 
 
+@pytest.mark.parametrize(("native", "precision"), [(False, "float32"), (True, "bfloat16")])
+def test_a_quick_fid_records_its_precision_and_can_leave_out_the_prior(
+    tiny, inception_weights, monkeypatch, native, precision
+):
+    monkeypatch.setattr("spreadlab.delta_vae.experiment.has_native_bfloat16", lambda _: native)
+    monkeypatch.setattr("spreadlab.metrics.fid.frechet_distance", lambda *_: 0.0)  # takes seconds
+    fid = ["fid.enabled=true", "fid.samples=2", "fid.references=2", "fid.exact=false"]
+    fid += ["fid.prior=false", f"fid.weights={inception_weights}"]
+    record = train(tiny("mnist_gaussian", "sampler=mixture", *fid)).record
+    assert record["provenance"]["fid"]["pipeline"].endswith(precision)
+    assert "fid" in record["metrics"]
+    assert "fid_prior" not in record["metrics"]
+
+
 def test_the_grid_shows_the_same_codes_whatever_the_seed(tiny):
     run = train(tiny("mnist_laplace", "seed=3"))
     second_tile = np.asarray(Image.open(run.folder / "samples.png"))[2:30, 32:60, :1]

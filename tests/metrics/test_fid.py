@@ -11,7 +11,7 @@ from pytorch_fid import fid_score, inception
 from spreadlab import frechet_distance
 from spreadlab.data import load_celeba, load_mnist
 from spreadlab.errors import InputError
-from spreadlab.metrics.fid import FID, moments
+from spreadlab.metrics.fid import FID, PIPELINE, cached_features, describe_pipeline, moments
 from spreadlab.metrics.inception import InceptionFeatures
 
 
@@ -57,6 +57,17 @@ def test_features_do_not_depend_on_the_batch_size(ours, digits):
     assert whole.std(axis=0).mean() > 0.01 * whole.mean()
     for batch_size in (1, 3):
         np.testing.assert_allclose(ours(pixels, batch_size), whole, atol=1e-4 * whole.mean())
+
+
+def test_bfloat16_features_are_close_and_never_share_a_cache(
+    ours, digits, inception_weights, tmp_path
+):
+    rounded = InceptionFeatures(inception_weights, dtype=torch.bfloat16)
+    pixels = digits.splits["test"][:1]
+    exact, quick = (cached_features(network, pixels, tmp_path) for network in (ours, rounded))
+    assert 0 < np.linalg.norm(quick - exact) < 0.05 * np.linalg.norm(exact)
+    assert describe_pipeline(ours)["pipeline"] == PIPELINE
+    assert describe_pipeline(rounded)["pipeline"].endswith("in bfloat16")
 
 
 @pytest.mark.gpu

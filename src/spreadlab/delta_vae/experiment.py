@@ -27,7 +27,7 @@ from spreadlab.metrics.sharpness import sharpness
 from spreadlab.modes import measuring
 from spreadlab.runs.config import build
 from spreadlab.runs.experiment import Experiment, Outcome, Stage
-from spreadlab.runs.hardware import Hardware
+from spreadlab.runs.hardware import Hardware, has_native_bfloat16
 from spreadlab.runs.identity import settings_of
 from spreadlab.spread import IdentityMap
 
@@ -153,7 +153,7 @@ class DeltaVAEExperiment(Experiment):
         log.info("Computing FID on %d samples.", self.fid.samples)
         draw = partial(evaluation.sample_pixels, self.vae.model, self.fid.samples, self.cfg.seed)
         scores = self.fid.scores(draw(self.sampler)) | {"fid_floor": self.fid.floor()}
-        if self.sampler.state_dict():
+        if self.sampler.state_dict() and self.cfg.fid.prior:
             scores |= {f"{name}_prior": value for name, value in self.fid.scores(draw()).items()}
         return scores
 
@@ -169,7 +169,10 @@ class DeltaVAEExperiment(Experiment):
         }
 
     def _inception(self) -> InceptionFeatures:
-        return InceptionFeatures(self.cfg.fid.weights, self.hardware.device)
+        device = self.hardware.device
+        quick = not self.cfg.fid.exact and has_native_bfloat16(device)
+        dtype = torch.bfloat16 if quick else torch.float32
+        return InceptionFeatures(self.cfg.fid.weights, device, dtype)
 
     def _build_vae(self, parts: DictConfig) -> DeltaVAE:
         torch.manual_seed(self.cfg.seed)

@@ -82,7 +82,7 @@ class FID:
 
 def describe_pipeline(inception: InceptionFeatures) -> dict[str, Any]:
     return {
-        "pipeline": PIPELINE,
+        "pipeline": _pipeline_of(inception),
         "weights_sha256": inception.sha256,
         "official_weights": inception.is_official,
     }
@@ -101,7 +101,7 @@ def compare(generated: Features, real: Features) -> dict[str, float]:
 def cached_features(
     inception: InceptionFeatures, pixels: Pixels, cache_dir: Path, label: str = "FID: reference"
 ) -> Features:
-    name = digest([fingerprint(pixels), inception.sha256, PIPELINE])
+    name = digest([fingerprint(pixels), inception.sha256, _pipeline_of(inception)])
     path = cache_dir / f"inception-{name}.npy"
     with lock_for(path):
         try:
@@ -111,6 +111,12 @@ def cached_features(
             with atomic_write(path) as file:
                 np.save(file, features)
             return features
+
+
+def _pipeline_of(inception: InceptionFeatures) -> str:
+    # A caller's own feature extractor need have no more than a `sha256`.
+    precision = str(getattr(inception, "dtype", "float32")).removeprefix("torch.")
+    return PIPELINE.replace("float32", precision)
 
 
 def _fid(first: Features, second: Features) -> float:

@@ -30,15 +30,21 @@ CPU_BATCH_SIZE, GPU_BATCH_SIZE = 4, 200
 class InceptionFeatures:
     """Maps images to the 2,048 pooled features on which FID is defined.
 
-    Without `weights`, the official file is downloaded into PyTorch's hub folder.
+    Without `weights`, the official file is downloaded into PyTorch's hub folder. In bfloat16
+    the features move by about 2%.
     """
 
-    def __init__(self, weights: str | Path | None = None, device: str | torch.device = "cpu"):
+    def __init__(
+        self,
+        weights: str | Path | None = None,
+        device: str | torch.device = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ):
         self.path = Path(weights).expanduser() if weights else _official_weights()
-        self.device = torch.device(device)
+        self.device, self.dtype = torch.device(device), dtype
         self.network = stock_network(self.path)
         _fold_batch_norms(self.network)
-        self.network.to(self.device).to(memory_format=torch.channels_last)
+        self.network.to(self.device, dtype).to(memory_format=torch.channels_last)
         with self.path.open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -64,7 +70,7 @@ class InceptionFeatures:
         colour = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         # TF32, cuDNN's default, keeps only ten bits of each factor.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self.network(colour)[0].flatten(1)
+            return self.network(colour.to(self.dtype))[0].flatten(1).float()
 
 
 def stock_network(weights: Path) -> nn.Module:

@@ -78,9 +78,10 @@ def _protocol(provenance: dict[str, Any]) -> str:
         parts[0] += f", {extent}{counts} images (fingerprint {data['fingerprint'][:8]})"
     if fid:
         origin = "the official" if fid["official_weights"] else "unofficial"
+        rounded = " in bfloat16" if "bfloat16" in fid.get("pipeline", "") else ""
         parts.append(
             f"FID: {fid['samples']:,} samples against {fid['references']:,} {fid['split']} images, "
-            f"with {origin} Inception weights ({fid['weights_sha256'][:8]})"
+            f"with {origin} Inception weights ({fid['weights_sha256'][:8]}){rounded}"
         )
     if "likelihood_samples" in provenance:
         parts.append(f"Log-likelihood: {provenance['likelihood_samples']:,} samples an image")
