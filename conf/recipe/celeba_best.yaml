@@ -2,6 +2,7 @@
 defaults:
   - best
   - override /data: celeba
+  - override /map: texture
 
 model:
   latent_dim: 256

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from spreadlab.delta_vae import DeltaVAE
-from spreadlab.report.best import CONTESTS
+from spreadlab.report.best import CELEBA, CONTESTS, SHORT_RUN
 from spreadlab.report.writing import write_report
 from spreadlab.runs.config import build, compose, defaults_of
 from spreadlab.runs.identity import overrides_of, settings_of
@@ -21,10 +21,10 @@ def as_best(folder):
 
 def test_the_saving_pairs_seeds_and_ignores_one_without_a_partner(add_run, results):
     for seed, fid in {0: 100, 1: 200}.items():
-        add_run("celeba_fixed_spread", seed, {"fid": fid})
+        add_run("celeba_fixed_spread", seed, {"fid": fid}, CELEBA.baseline.overrides)
     for seed, fid in {0: 60, 1: 100, 2: 1}.items():
-        as_best(add_run("celeba_fixed_spread", seed, {"fid": fid}))
-    assert rows(write_report(results) / "best.md")["Best recipe"][-1] == "45 ± 5 (2)"
+        as_best(add_run("celeba_fixed_spread", seed, {"fid": fid}, CELEBA.best.overrides))
+    assert rows(write_report(results) / "best.md")[CELEBA.best.label][-1] == "45 ± 5 (2)"
 
 
 def test_scores_in_bfloat16_have_a_table_of_their_own(add_run, results):
@@ -38,7 +38,7 @@ def test_scores_in_bfloat16_have_a_table_of_their_own(add_run, results):
 
 
 def test_an_ablation_has_a_column_for_each_sampler(add_run, results):
-    overrides = {"fid.split": "validation", "schedule.epochs": 12, "map": "identity"}
+    overrides = SHORT_RUN | {"map": "identity"}
     as_best(add_run("celeba_fixed_spread", 0, {"fid": 80, "fid_prior": 90}, overrides))
     table = rows(write_report(results) / "ablation.md")
     assert table["No map"][:2] == ["90.0 (1)", "80.0 (1)"]

@@ -66,6 +66,15 @@ CELEBA_SCALED = Arm(
 
 MNIST_BEST = Arm("Best recipe", "mnist_best")
 CELEBA_BEST = Arm("Best recipe", "celeba_best")
+MNIST_BEST_LONGER, CELEBA_BEST_LONGER = (
+    Arm(
+        f"Best recipe, {epochs} epochs",
+        arm.experiment,
+        {"schedule.epochs": epochs, "fid.prior": False},
+        scales=("small",),
+    )
+    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 66)]
+)
 
 VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")
 VIMCO_1X25 = Arm("VIMCO, 1 × 25", "sbn_vimco", {"model.groups": 1, "model.group_size": 25})

@@ -17,8 +17,19 @@ SCORES: Columns = {
     "Copied": ("copied_share", 3),
     "Nearer to training": ("nearer_to_training", 2),
 }
-BOTH_SAMPLERS: Columns = {"FID, prior": ("fid_prior", 1), "FID, fitted sampler": ("fid", 1)}
-SHORT_RUN = {"fid.split": "validation", "schedule.epochs": 12}
+BOTH_SAMPLERS: Columns = {
+    "FID, prior": ("fid_prior", 1),
+    "FID, fitted sampler": ("fid", 1),
+    **{name: SCORES[name] for name in ("KID", "Precision", "Recall")},
+}
+SHORT_RUN = {
+    "schedule.epochs": 10,
+    "sampler.images": 10_000,
+    "fid.split": "validation",
+    "fid.samples": 600,
+    "fid.exact": False,
+    "inspection.samples": 100,
+}
 PLAIN_VAE = {"objective": "vae", "spread": "gaussian", "map": "identity"}
 PLAIN_SIGMAS = (0.05, 0.1, 0.2, 0.4)
 CHANGES: dict[str, Overrides] = {
@@ -52,12 +63,20 @@ class Contest:
         ]
 
 
+# Each of the four rivals trains for about 16 minutes on one Zen 4 core.
 MNIST = Contest(
-    Arm("Gaussian spread, for as long", "mnist_gaussian", {"schedule.epochs": 200}, scales=SMALL),
-    arms.MNIST_BEST,
+    Arm("Gaussian spread, 150 epochs", "mnist_gaussian", {"schedule.epochs": 150}, scales=SMALL),
+    arms.MNIST_BEST_LONGER,
 )
 CELEBA = Contest(
-    arms.CELEBA_FIXED, arms.CELEBA_BEST, {"No contrast in the map": {"map.contrast": []}}
+    Arm(
+        "Fixed spread, 75 epochs",
+        "celeba_fixed_spread",
+        {"first_stage.epochs": 45, "schedule.epochs": 30, "schedule.decay_steps": 900},
+        scales=SMALL,
+    ),
+    arms.CELEBA_BEST_LONGER,
+    {"No contrast in the map": {"map.contrast": []}},
 )
 CONTESTS = {"MNIST": MNIST, "CelebA": CELEBA}
 
@@ -103,7 +122,8 @@ def _comparison_tables(view: View) -> list[Table]:
 def _ablation_tables(view: View) -> list[Table]:
     note = (
         "Each row changes one thing in a shortened run, and has the same number of steps. A plain "
-        "VAE has the same networks and sampler, and neither noise nor a map."
+        "VAE has the same networks and sampler, and neither noise nor a map. KID, precision and "
+        "recall are the fitted sampler's."
     )
     return [
         Table(

@@ -26,7 +26,8 @@ QUOTED_FIDS = {
     "NS GAN": "55.0",
     "MM GAN": "65.6",
 }
-CELEBA_ROWS = [*PAPER_FIDS, arms.CELEBA_MATCHED, arms.CELEBA_SCALED, arms.CELEBA_BEST]
+CELEBA_CONTROLS = [arms.CELEBA_MATCHED, arms.CELEBA_SCALED]
+CELEBA_ROWS = [*PAPER_FIDS, *CELEBA_CONTROLS, arms.CELEBA_BEST, arms.CELEBA_BEST_LONGER]
 MNIST_SHOWN = [arms.MNIST_VAE, arms.MNIST_LAPLACE, arms.MNIST_GAUSSIAN, arms.MNIST_LEARNED]
 MNIST_ROWS = [*MNIST_SHOWN, arms.MNIST_MATCHED]
 VIMCO_SHOWN = [*arms.BY_ALPHA.values(), arms.VIMCO_5X5, arms.VIMCO_1X25]
@@ -52,7 +53,8 @@ def caption_of(view: View, note: str = "") -> str:
 
 def _celeba_tables(view: View) -> list[Table]:
     columns: Columns = {"FID": ("fid", 1), "Floor": ("fid_floor", 1)}
-    rows = [[*row_of(view, arm, columns), PAPER_FIDS.get(arm, "")] for arm in CELEBA_ROWS]
+    shown = [arm for arm in CELEBA_ROWS if view.scale in arm.scales]
+    rows = [[*row_of(view, arm, columns), PAPER_FIDS.get(arm, "")] for arm in shown]
     rows += [[f"{name} (quoted)", "not run", "", fid] for name, fid in QUOTED_FIDS.items()]
     note = (
         "The floor is the FID of training images. The paper's figures are at full scale, with "

@@ -15,6 +15,7 @@ from spreadlab.runs.hardware import Hardware, choose_hardware
 from spreadlab.runs.identity import overrides_of, run_name
 from spreadlab.runs.ranks import plan_team
 from spreadlab.runs.record import RUNS
+from spreadlab.runs.revisions import restore_former_choices
 from spreadlab.runs.team import Team
 from spreadlab.runs.validation import validate
 
@@ -47,4 +48,5 @@ def plan_job(cfg: DictConfig) -> Job:
     team = plan_team(cfg.trainer)
     overrides = overrides_of(cfg, defaults)
     folder = Path(str(cfg.run_dir or RUNS / run_name(cfg, overrides))).expanduser()
+    restore_former_choices(cfg, overrides, folder)
     return Job(cfg, overrides, folder, team)
