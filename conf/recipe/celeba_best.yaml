@@ -3,6 +3,7 @@ defaults:
   - best
   - override /data: celeba
   - override /map: texture
+  - override /sampler: fine_mixture
 
 model:
   latent_dim: 256

@@ -7,9 +7,9 @@ from spreadlab.runs.train import train
 
 
 @pytest.mark.parametrize("experiment", ["celeba_best", "image_folder"])
-def test_a_run_with_the_former_map_ends_as_it_began(tiny, experiment):
+def test_a_run_with_the_former_map_and_sampler_ends_as_it_began(tiny, experiment):
     command = (experiment, "run_dir=old", "map.sharpening=3")
-    old = train(tiny(*command, "map=detail"))
+    old = train(tiny(*command, "map=detail", "sampler=mixture"))
     (old.folder / RECORD).unlink()
     again = train(tiny(*command)).record
     assert again["settings"] == old.record["settings"]
@@ -18,5 +18,6 @@ def test_a_run_with_the_former_map_ends_as_it_began(tiny, experiment):
         train(tiny(*command, "map.contrast=[1,1]"))
 
 
-def test_a_new_run_takes_the_current_map(tiny):
-    assert plan_job(tiny("celeba_best")).cfg.map.contrast == [5, 5]
+def test_a_new_run_takes_the_current_map_and_sampler(tiny):
+    cfg = plan_job(tiny("celeba_best")).cfg
+    assert (cfg.map.contrast, cfg.sampler.components) == ([5, 5], 150)

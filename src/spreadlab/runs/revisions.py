@@ -13,7 +13,7 @@ from spreadlab.runs.directory import CONFIG
 log = logging.getLogger(__name__)
 
 # By recipe and group, the file that was once its default. Both files must have the same keys.
-FORMER_CHOICES = {"celeba_best": {"map": "detail"}}
+FORMER_CHOICES = {"celeba_best": {"map": "detail", "sampler": "mixture"}}
 
 
 def restore_former_choices(cfg: DictConfig, overridden: Collection[str], folder: Path) -> None:
