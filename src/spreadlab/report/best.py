@@ -35,6 +35,16 @@ PLAIN_SIGMAS = (0.05, 0.1, 0.2, 0.4)
 CHANGES: dict[str, Overrides] = {
     "The whole recipe": {},
     "No map": {"map": "identity"},
+    "A learned map of two blocks": {
+        "map": "residual",
+        "map.blocks": 2,
+        "map.hidden_channels": [8],
+    },
+    "Scale 0.6 for the first half": {
+        "first_stage.epochs": 5,
+        "first_stage.spread.sigma": 0.6,
+        "schedule.epochs": 5,
+    },
     "Gaussian noise": {"spread": "gaussian", "spread.sigma": 0.25},
     "The elbo objective": {"objective": "elbo"},
     "No noise added": {"objective": "vae"},
@@ -63,16 +73,16 @@ class Contest:
         ]
 
 
-# Each of the four rivals trains for about 16 minutes on one Zen 4 core.
+# Each of the four rivals trains for 15 to 19 minutes on one Zen 4 core.
 MNIST = Contest(
     Arm("Gaussian spread, 150 epochs", "mnist_gaussian", {"schedule.epochs": 150}, scales=SMALL),
     arms.MNIST_BEST_LONGER,
 )
 CELEBA = Contest(
     Arm(
-        "Fixed spread, 75 epochs",
+        "Fixed spread, 85 epochs",
         "celeba_fixed_spread",
-        {"first_stage.epochs": 45, "schedule.epochs": 30, "schedule.decay_steps": 900},
+        {"first_stage.epochs": 51, "schedule.epochs": 34, "schedule.decay_steps": 1020},
         scales=SMALL,
     ),
     arms.CELEBA_BEST_LONGER,
