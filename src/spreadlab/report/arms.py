@@ -73,7 +73,7 @@ MNIST_BEST_LONGER, CELEBA_BEST_LONGER = (
         {"schedule.epochs": epochs, "fid.prior": False},
         scales=("small",),
     )
-    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 66)]
+    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 90)]
 )
 
 VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")

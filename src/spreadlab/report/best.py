@@ -73,16 +73,16 @@ class Contest:
         ]
 
 
-# Each of the four rivals trains for 15 to 19 minutes on one Zen 4 core.
+# Each rival trains for about 16 minutes on one core: a Zen 4 for MNIST, and a Zen 5 for CelebA.
 MNIST = Contest(
     Arm("Gaussian spread, 150 epochs", "mnist_gaussian", {"schedule.epochs": 150}, scales=SMALL),
     arms.MNIST_BEST_LONGER,
 )
 CELEBA = Contest(
     Arm(
-        "Fixed spread, 85 epochs",
+        "Fixed spread, 115 epochs",
         "celeba_fixed_spread",
-        {"first_stage.epochs": 51, "schedule.epochs": 34, "schedule.decay_steps": 1020},
+        {"first_stage.epochs": 69, "schedule.epochs": 46, "schedule.decay_steps": 1380},
         scales=SMALL,
     ),
     arms.CELEBA_BEST_LONGER,
