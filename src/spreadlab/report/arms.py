@@ -66,14 +66,14 @@ CELEBA_SCALED = Arm(
 
 MNIST_BEST = Arm("Best recipe", "mnist_best")
 CELEBA_BEST = Arm("Best recipe", "celeba_best")
-MNIST_BEST_LONGER, CELEBA_BEST_LONGER = (
+MNIST_BEST_TIMED, CELEBA_BEST_TIMED = (
     Arm(
         f"Best recipe, {epochs} epochs",
         arm.experiment,
         {"schedule.epochs": epochs, "fid.prior": False},
         scales=("small",),
     )
-    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 90)]
+    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 42)]
 )
 
 VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")

@@ -73,19 +73,14 @@ class Contest:
         ]
 
 
-# Each rival trains for about 16 minutes on one core: a Zen 4 for MNIST, and a Zen 5 for CelebA.
+# The epochs give two rivals the same time on the cores that docs/best.md names.
 MNIST = Contest(
     Arm("Gaussian spread, 150 epochs", "mnist_gaussian", {"schedule.epochs": 150}, scales=SMALL),
-    arms.MNIST_BEST_LONGER,
+    arms.MNIST_BEST_TIMED,
 )
 CELEBA = Contest(
-    Arm(
-        "Fixed spread, 115 epochs",
-        "celeba_fixed_spread",
-        {"first_stage.epochs": 69, "schedule.epochs": 46, "schedule.decay_steps": 1380},
-        scales=SMALL,
-    ),
-    arms.CELEBA_BEST_LONGER,
+    Arm("Fixed spread, 50 epochs", "celeba_fixed_spread", scales=SMALL),
+    arms.CELEBA_BEST_TIMED,
     {"No contrast in the map": {"map.contrast": []}},
 )
 CONTESTS = {"MNIST": MNIST, "CelebA": CELEBA}
