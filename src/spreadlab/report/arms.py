@@ -73,7 +73,7 @@ MNIST_BEST_TIMED, CELEBA_BEST_TIMED = (
         {"schedule.epochs": epochs, "fid.prior": False},
         scales=("small",),
     )
-    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 42)]
+    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 38)]
 )
 
 VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")
