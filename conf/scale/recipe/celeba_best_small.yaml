@@ -5,7 +5,7 @@ model:
   encoder_width: 16
   blocks: 0
 
-schedule: # on an AVX2 core, no longer than celeba_fixed_spread takes
+schedule:
   epochs: 50
   steps_per_epoch: 125
   batch_size: 32
