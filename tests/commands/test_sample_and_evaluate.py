@@ -20,7 +20,7 @@ from spreadlab.runs.train import train
 def quick_features(monkeypatch):
     """Row sums stand in for the network, which has tests of its own."""
 
-    def build(self, weights, device):
+    def build(self, weights, device, dtype=torch.float32):
         self.sha256 = "stand-in"
 
     def row_sums(self, pixels, label):
