@@ -1,5 +1,5 @@
 # @package _global_
-schedule: # no longer than 200 epochs of mnist_gaussian take
+schedule:
   epochs: 50
   steps_per_epoch: 360
 
