@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -57,6 +58,12 @@ def test_features_do_not_depend_on_the_batch_size(ours, digits):
     assert whole.std(axis=0).mean() > 0.01 * whole.mean()
     for batch_size in (1, 3):
         np.testing.assert_allclose(ours(pixels, batch_size), whole, atol=1e-4 * whole.mean())
+
+
+def test_a_network_that_has_run_can_be_sent_to_another_process(ours, digits):
+    pixels = digits.splits["test"][:1]
+    features = ours(pixels)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(ours))(pixels), features)
 
 
 def test_bfloat16_features_are_close_and_never_share_a_cache(

@@ -1,8 +1,10 @@
 """pytorch-fid's Inception network, rearranged for speed without changing its features."""
 
+import copy
 import hashlib
 import pickle
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -45,6 +47,8 @@ class InceptionFeatures:
         self.network = stock_network(self.path)
         _fold_batch_norms(self.network)
         self.network.to(self.device, dtype).to(memory_format=torch.channels_last)
+        on_onednn = self.device.type == "cpu" and torch.backends.mkldnn.is_available()
+        self._run = _packed(self.network) if on_onednn and dtype == torch.float32 else self.network
         with self.path.open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -70,7 +74,7 @@ class InceptionFeatures:
         colour = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         # TF32, cuDNN's default, keeps only ten bits of each factor.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self.network(colour.to(self.dtype))[0].flatten(1).float()
+            return self._run(colour.to(self.dtype))[0].flatten(1).float()
 
 
 def stock_network(weights: Path) -> nn.Module:
@@ -104,3 +108,36 @@ def _fold_batch_norms(network: nn.Module) -> None:
         if isinstance(block, BasicConv2d):
             block.conv = nn.utils.fuse_conv_bn_eval(block.conv, block.bn)
             block.bn = nn.Identity()
+
+
+def _packed(network: nn.Module) -> nn.Module:
+    """A network with folded batch norms, with a `_PackedBlock` in place of each block."""
+    blocks = [block for block in network.modules() if isinstance(block, BasicConv2d)]
+    return copy.deepcopy(network, memo={id(block): _PackedBlock(block.conv) for block in blocks})
+
+
+class _PackedBlock(nn.Module):
+    """A convolution and its ReLU as one oneDNN call, on weights that stay in oneDNN's layout.
+
+    `Conv2d` rearranges its weights for every batch, which a small batch does not repay. These are
+    the operators that `torch.compile` emits for a frozen network, but they need no C compiler.
+    """
+
+    def __init__(self, conv: nn.Conv2d):
+        super().__init__()
+        self.conv = conv
+        self.packed: dict[torch.Size, Tensor] = {}
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, onednn = self.conv, torch.ops.mkldnn
+        geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        # The best layout depends on the input's shape. Only the latest is kept, to bound memory.
+        weight = self.packed.get(x.shape)
+        if weight is None:
+            weight = onednn._reorder_convolution_weight(conv.weight, *geometry, x.shape)
+            self.packed = {x.shape: weight}
+        return onednn._convolution_pointwise(x, weight, conv.bias, *geometry, "relu", [], "")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A tensor in oneDNN's layout cannot be pickled or copied.
+        return {**self.__dict__, "packed": {}}
