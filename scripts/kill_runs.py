@@ -73,7 +73,7 @@ def ending(folder: Path) -> dict[str, Any]:
     return {
         "tensors": [tensor.numpy().tobytes() for tensor in tensors],
         "history": (folder / "run" / "history.csv").read_bytes(),
-        "metrics": read_record(folder / "run")["metrics"],
+        "metrics": read_record(folder / "run" / RECORD)["metrics"],
     }
 
 

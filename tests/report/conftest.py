@@ -21,11 +21,13 @@ def results(tmp_path):
 
 @pytest.fixture
 def add_run(results):
-    """Copies a committed run into `results`, with other metrics, overrides or top-level fields."""
+    """Copies a committed run into a folder in `results`, with other metrics, overrides or fields."""
 
     def add(experiment, seed, metrics, overrides=None, **fields):
         folder = results / f"{experiment}-{len(list(results.iterdir()))}"
-        shutil.copytree(KEPT / f"{experiment}-small-seed0", folder)
+        folder.mkdir()
+        for path in KEPT.glob(f"{experiment}/{experiment}-small-seed0.*"):
+            shutil.copy(path, folder / path.name.partition(".")[2])
         record = json.loads((folder / "result.json").read_text())
         record["metrics"] |= metrics
         record |= {"seed": seed, "overrides": overrides or {}, **fields}

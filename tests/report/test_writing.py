@@ -73,3 +73,8 @@ def test_one_run_kept_twice_is_not_two_seeds(add_run, results):
     add_run("celeba_vae", 0, {})
     with pytest.raises(InputError, match="the same run"):
         write_report(results)
+
+
+def test_the_committed_results_stay_small(committed):
+    assert len(list(committed.iterdir())) < 30
+    assert sum(path.stat().st_size for path in committed.rglob("*.*")) < 10e6

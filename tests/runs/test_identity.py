@@ -9,7 +9,7 @@ from spreadlab.runs.train import train
 
 def name(*overrides):
     cfg = compose(["experiment=celeba_learned_spread", *overrides])
-    return run_name(cfg, overrides_of(cfg, defaults_of(cfg)))
+    return run_name(cfg.experiment, cfg.scale, cfg.seed, overrides_of(cfg, defaults_of(cfg)))
 
 
 def test_circumstances_and_restated_defaults_do_not_rename_a_run():

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from spreadlab.delta_vae.module import DeltaVAEModule
 from spreadlab.errors import InputError
+from spreadlab.report.records import read_run
 from spreadlab.runs.callbacks import Interrupted
 from spreadlab.runs.checkpoints import checkpoints_in, latest_checkpoint
 from spreadlab.runs.keep import keep
@@ -202,7 +203,7 @@ def test_bad_input_is_refused_before_anything_is_written(tiny, tmp_path, overrid
 def test_a_kept_run_has_no_weights_or_real_faces(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("spreadlab.runs.keep.MAX_ROWS", 2)
     kept = keep(train(tiny("celeba_vae")).folder, tmp_path / "results")
-    names = {path.name for path in kept.iterdir()}
+    assert kept.parent == tmp_path / "results" / "celeba_vae"
+    names = {path.name.partition(".")[2] for path in kept.parent.iterdir()}
     assert names == {"result.json", "history.csv", "samples.png", "spread.png"}
-    epochs = [line.partition(",")[0] for line in (kept / "history.csv").read_text().splitlines()]
-    assert epochs == ["epoch", "2", "4"]
+    assert list(read_run(kept).curve("train_loss")) == [2, 4]

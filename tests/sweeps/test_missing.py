@@ -22,7 +22,9 @@ def missing(wanted, seeds, scale="small", overrides=()):
 
 
 def copy(name):
-    return shutil.copytree(KEPT / name, RESULTS / name)
+    experiment = name.partition("-")[0]
+    (RESULTS / experiment).mkdir(parents=True)
+    return Path(shutil.copy(KEPT / experiment / f"{name}.result.json", RESULTS / experiment))
 
 
 def test_a_kept_run_is_not_made_again():
@@ -35,7 +37,7 @@ def test_a_kept_run_is_not_made_again():
 
 
 def test_a_run_whose_defaults_have_changed_since_is_missing():
-    path = copy("sbn_vimco-small-seed0") / "result.json"
+    path = copy("sbn_vimco-small-seed0")
     assert missing([arms.VIMCO_5X5], [0]) == []
     path.write_text(path.read_text().replace('"epochs": 30', '"epochs": 3'))
     assert len(missing([arms.VIMCO_5X5], [0])) == 1

@@ -69,7 +69,7 @@ def counted(batches: Iterator[Tensor], total: int) -> Iterator[Tensor]:
 
 def data_of(folder: Path, moved_to: Path | None = None) -> ImageSet:
     """The data that a run was trained on. Only spreadlab's own loaders are ever called."""
-    fingerprint = read_record(folder)["provenance"].get("data", {}).get("fingerprint")
+    fingerprint = read_record(folder / RECORD)["provenance"].get("data", {}).get("fingerprint")
     section = read_mapping(folder / CONFIG).get("data", {})
     target = str(section.get("_target_"))
     # Hydra would build a nested section, and evaluate an interpolation.

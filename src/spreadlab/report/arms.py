@@ -6,6 +6,7 @@ from spreadlab.report.views import Arm, Overrides
 
 Grid = Mapping[str, Mapping[float, Arm]]  # by the form of EM, and then by γ or N
 
+SAMPLES = "samples.png"
 FULL_SCALES = ("paper", "small")  # for arms that would only lengthen a demo
 
 GAMMAS = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
@@ -41,17 +42,19 @@ BY_POINTS: Grid = {
 
 EXACT_CASES = Arm("The exact cases", "linear_gaussian")
 
-MNIST_VAE = Arm("VAE", "mnist_vae", needs=["sharpness"])
-MNIST_GAUSSIAN = Arm("Gaussian spread", "mnist_gaussian", needs=["sharpness"])
-MNIST_LAPLACE = Arm("Laplace spread", "mnist_laplace", needs=["sharpness"])
-MNIST_LEARNED = Arm("Learned covariance", "mnist_learned_covariance", needs=["tangent_share"])
+MNIST_VAE = Arm("VAE", "mnist_vae", pictures=[SAMPLES])
+MNIST_GAUSSIAN = Arm("Gaussian spread", "mnist_gaussian", pictures=[SAMPLES])
+MNIST_LAPLACE = Arm("Laplace spread", "mnist_laplace", pictures=[SAMPLES])
+MNIST_LEARNED = Arm(
+    "Learned covariance", "mnist_learned_covariance", pictures=[SAMPLES, "spread.png"]
+)
 MNIST_MATCHED = Arm(
     "Control: Gaussian spread with Laplace's variance", "mnist_gaussian", {"spread.sigma": 0.42}
 )
 
 CELEBA_VAE = Arm("VAE", "celeba_vae")
-CELEBA_FIXED = Arm("δ-VAE, fixed spread", "celeba_fixed_spread")
-CELEBA_LEARNED = Arm("δ-VAE, learned spread", "celeba_learned_spread")
+CELEBA_FIXED = Arm("δ-VAE, fixed spread", "celeba_fixed_spread", pictures=[SAMPLES])
+CELEBA_LEARNED = Arm("δ-VAE, learned spread", "celeba_learned_spread", pictures=[SAMPLES])
 CELEBA_MATCHED = Arm("Control: VAE with the δ-VAE's variance", "celeba_vae", {"spread.sigma": 0.5})
 CELEBA_SCALED = Arm(
     "Control: fixed spread over the learned map's gain",

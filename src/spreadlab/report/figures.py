@@ -12,6 +12,7 @@ from spreadlab.report import arms
 from spreadlab.report.estimates import Estimate
 from spreadlab.report.tables import MISSING
 from spreadlab.report.views import Arm, View
+from spreadlab.runs.record import file_beside
 
 
 def ica_series(grid: arms.Grid) -> dict[str, tuple[Mapping[float, Arm], str]]:
@@ -73,7 +74,7 @@ def pictures_figure(view: View, rows: Sequence[Sequence[tuple[Arm, str]]]) -> Fi
             axis.set_axis_off()
             axis.set_title(arm.label, fontsize=10)
             if runs := view.runs.get(arm):
-                path = runs[min(runs)].folder / name
+                path = file_beside(runs[min(runs)].path, name)
                 try:
                     axis.imshow(Image.open(path).convert("RGB"))
                 except OSError as error:

@@ -13,7 +13,6 @@ from spreadlab.report.views import Arm, View
 # A column's heading, to its metric and the decimals shown.
 Columns = dict[str, tuple[str, int]]
 
-SAMPLES = "samples.png"
 PAPER_FIDS = {arms.CELEBA_VAE: "63.0", arms.CELEBA_FIXED: "52.7", arms.CELEBA_LEARNED: "46.5"}
 QUOTED_FIDS = {
     "WAE-MMD": "55.0",
@@ -124,7 +123,10 @@ PAPER_ITEMS = {
         _mnist_tables,
         partial(
             figures.pictures_figure,
-            rows=[[(arm, SAMPLES) for arm in MNIST_SHOWN], [(arms.MNIST_LEARNED, "spread.png")]],
+            rows=[
+                [(arm, arms.SAMPLES) for arm in MNIST_SHOWN],
+                [(arms.MNIST_LEARNED, "spread.png")],
+            ],
         ),
     ),
     "celeba": Item("Table 1: CelebA", CELEBA_ROWS, _celeba_tables),
@@ -133,7 +135,7 @@ PAPER_ITEMS = {
         [arms.CELEBA_FIXED, arms.CELEBA_LEARNED],
         figure=partial(
             figures.pictures_figure,
-            rows=[[(arms.CELEBA_FIXED, SAMPLES), (arms.CELEBA_LEARNED, SAMPLES)]],
+            rows=[[(arms.CELEBA_FIXED, arms.SAMPLES), (arms.CELEBA_LEARNED, arms.SAMPLES)]],
         ),
     ),
     "vimco": Item(

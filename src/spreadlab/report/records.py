@@ -9,7 +9,7 @@ from typing import Any
 from spreadlab.errors import InputError
 from spreadlab.runs.config import flatten
 from spreadlab.runs.history import HISTORY
-from spreadlab.runs.record import RECORD, read_record
+from spreadlab.runs.record import RECORD, file_beside, read_record
 
 SCALES = ("paper", "small", "demo")  # largest first
 
@@ -18,7 +18,7 @@ SCALES = ("paper", "small", "demo")  # largest first
 class Record:
     """`settings` are flat. Runs may share a column only if their `protocol` is the same."""
 
-    folder: Path
+    path: Path
     experiment: str
     scale: str
     seed: int
@@ -28,24 +28,29 @@ class Record:
     protocol: str
     training_minutes: float
 
+    @property
+    def name(self) -> str:
+        return self.path.name.removesuffix(RECORD).removesuffix(".") or self.path.parent.name
+
     def curve(self, column: str) -> dict[int, float]:
         """A column of the history, by epoch."""
-        path = self.folder / HISTORY
+        path = file_beside(self.path, HISTORY)
         try:
             rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
             return {int(row["epoch"]): float(row[column]) for row in rows}
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged. Restore it, or delete its folder.") from error
+            raise InputError(f"{path} is damaged. Restore it.") from error
 
 
 def read_results(folder: Path) -> list[Record]:
+    """Every record one level below `folder`: kept by experiment, or in a folder for each run."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. Give the one that holds the kept runs.")
-    return [read_run(path.parent) for path in sorted(folder.glob(f"*/{RECORD}"))]
+    return sorted(map(read_run, folder.glob(f"*/*{RECORD}")), key=lambda record: record.name)
 
 
-def read_run(folder: Path) -> Record:
-    content = read_record(folder)
+def read_run(path: Path) -> Record:
+    content = read_record(path)
     try:
         provenance, seconds = content["provenance"], content["provenance"]["wall_seconds"]
         metrics = {name: float(value) for name, value in content["metrics"].items()}
@@ -53,7 +58,7 @@ def read_run(folder: Path) -> Record:
             raise ValueError("a metric is not finite")
         trained = seconds["first_stage"] + seconds["training"]
         return Record(
-            folder,
+            path,
             str(content["experiment"]),
             str(content["scale"]),
             int(content["seed"]),
@@ -64,9 +69,7 @@ def read_run(folder: Path) -> Record:
             (trained + provenance.get("sampler_seconds", 0)) / 60,
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{folder / RECORD} is not a whole record ({error}). Restore it, or delete its folder."
-        ) from error
+        raise InputError(f"{path} is not a whole record ({error}). Restore it.") from error
 
 
 def _protocol(provenance: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ class Arm:
     """One setting of a comparison: an experiment and its overrides, run with several seeds.
 
     `follows` gives further overrides from another arm's finished run of the same scale and seed.
-    A record that lacks a metric in `needs` was written before that was measured.
+    `pictures` are those of its runs that the report shows, and so the only ones that are kept.
     """
 
     label: str
@@ -24,7 +24,7 @@ class Arm:
     follows: tuple["Arm", Callable[[Record], Overrides]] | None = None
     scales: Sequence[str] = SCALES
     paper_seeds: int = 3
-    needs: Sequence[str] = ()
+    pictures: Sequence[str] = ()
 
     def overrides_in(self, records: Sequence[Record], scale: str, seed: int) -> Overrides | None:
         """None until the run that it follows has been kept."""
@@ -80,7 +80,7 @@ def views_of(arms: Iterable[Arm], records: Sequence[Record]) -> list[View]:
             runs = views.setdefault(key, View(*key)).runs.setdefault(arm, {})
             if runs.setdefault(record.seed, record) is not record:
                 raise InputError(
-                    f"{runs[record.seed].folder} and {record.folder} are the same run. Delete one."
+                    f"{runs[record.seed].path} and {record.path} are the same run. Delete one."
                 )
     return sorted(
         (view for view in views.values() if view.scale in SCALES),

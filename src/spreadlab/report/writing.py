@@ -82,10 +82,10 @@ def _drawn(item: Item, view: View) -> bytes:
 
 def _others_table(records: Sequence[Record]) -> Table:
     arms = (arm for item in ITEMS.values() for arm in item.arms)
-    shown = {run.folder for arm in arms for run in arm.runs_in(records) if run.scale in SCALES}
+    shown = {run.path for arm in arms for run in arm.runs_in(records) if run.scale in SCALES}
     rows = [
         [
-            record.folder.name,
+            record.name,
             ", ".join(f"{key}={value}" for key, value in record.overrides.items()),
             ", ".join(
                 f"{name} {record.metrics[name]:.5g}"
@@ -95,7 +95,7 @@ def _others_table(records: Sequence[Record]) -> Table:
             record.protocol,
         ]
         for record in records
-        if record.folder not in shown
+        if record.path not in shown
     ]
     caption = "Kept runs that belong to no other table, one a row."
     return Table("Records", caption, ["Run", "Overrides", "Result", "Protocol"], rows)

@@ -63,9 +63,9 @@ def overrides_of(cfg: DictConfig, defaults: DictConfig) -> dict[str, Any]:
     return groups | values
 
 
-def run_name(cfg: DictConfig, overrides: dict[str, Any]) -> str:
+def run_name(experiment: str, scale: str, seed: int, overrides: dict[str, Any]) -> str:
     suffix = f"-{digest(overrides)[:8]}" if overrides else ""
-    return f"{cfg.experiment}-{cfg.scale}-seed{cfg.seed}{suffix}"
+    return f"{experiment}-{scale}-seed{seed}{suffix}"
 
 
 def differences(

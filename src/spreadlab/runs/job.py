@@ -47,6 +47,7 @@ def plan_job(cfg: DictConfig) -> Job:
     cfg = copy.deepcopy(cfg)
     team = plan_team(cfg.trainer)
     overrides = overrides_of(cfg, defaults)
-    folder = Path(str(cfg.run_dir or RUNS / run_name(cfg, overrides))).expanduser()
+    name = run_name(cfg.experiment, cfg.scale, cfg.seed, overrides)
+    folder = Path(str(cfg.run_dir or RUNS / name)).expanduser()
     restore_former_choices(cfg, overrides, folder)
     return Job(cfg, overrides, folder, team)

@@ -4,26 +4,36 @@ import argparse
 import math
 import shutil
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 from spreadlab.errors import SpreadlabError
 from spreadlab.files import write_text
 from spreadlab.runs.history import HISTORY
-from spreadlab.runs.record import RECORD, read_record
+from spreadlab.runs.identity import run_name
+from spreadlab.runs.record import RECORD, file_beside, read_record
 
 MAX_ROWS = 100
 
 
-def keep(run_dir: Path, results: Path) -> Path:
-    record = read_record(run_dir)
+def keep(run_dir: Path, results: Path, pictures: Collection[str] | None = None) -> Path:
+    """Write `results/<experiment>/<run>.result.json` with the other files beside it.
+
+    `pictures` names the ones to copy; by default, all that may be shared. Returns the kept record.
+    """
+    record = read_record(run_dir / RECORD)
+    name = run_name(record["experiment"], record["scale"], record["seed"], record["overrides"])
+    kept = results / Path(name).name / RECORD  # replace a copy that was kept as a folder
+    if not kept.exists():
+        kept = results / Path(record["experiment"]).name / f"{Path(name).name}.{RECORD}"
     header, *rows = (run_dir / HISTORY).read_text().splitlines(keepends=True)
     thinned = rows[:: -math.ceil(len(rows) / MAX_ROWS)][::-1]  # counted from the last, to keep it
-    target = results / run_dir.resolve().name
-    target.mkdir(parents=True, exist_ok=True)
-    write_text(target / HISTORY, "".join([header, *thinned]))
-    for name in (*record["pictures"], RECORD):
-        shutil.copyfile(run_dir / Path(name).name, target / Path(name).name)
-    return target
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    write_text(file_beside(kept, HISTORY), "".join([header, *thinned]))
+    shown = [name for name in record["pictures"] if pictures is None or name in pictures]
+    for name in (*shown, RECORD):
+        shutil.copyfile(run_dir / Path(name).name, file_beside(kept, Path(name).name))
+    return kept
 
 
 def main() -> None:

@@ -44,7 +44,7 @@ def load(
     used a network or a sampler of your own, pass its class.
     """
     folder = Path(run_dir).expanduser()
-    record = read_record(folder)
+    record = read_record(folder / RECORD)
     if not record["checkpoint"]:
         raise InputError(
             f"{record['experiment']} leaves no model to load: see the files in {folder}."

@@ -29,11 +29,19 @@ PACKAGES = (
 )
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    path = folder / RECORD
+def file_beside(record: Path, name: str) -> Path:
+    """Another file of the run whose record this is, in a run directory or in `results/`.
+
+    >>> file_beside(Path("sbn_vimco-small-seed0.result.json"), "history.csv").name
+    'sbn_vimco-small-seed0.history.csv'
+    """
+    return record.with_name(record.name.removesuffix(RECORD) + name)
+
+
+def read_record(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(
-            f"{folder} is not a finished run: it has no {RECORD}. "
+            f"{path.parent} is not a finished run: it has no {RECORD}. "
             "If the run was interrupted, give its command again."
         )
     record = read_mapping(path)

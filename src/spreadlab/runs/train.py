@@ -67,7 +67,7 @@ def _lead(job: Job, experiment: Experiment, hardware: Hardware) -> dict[str, Any
             with _tracking(tracker, folder, cfg):
                 record = _complete(cfg, experiment, hardware, folder, tracker)
                 write_json(folder / RECORD, record | {"overrides": job.overrides})
-        return team.from_leader(read_record(folder))
+        return team.from_leader(read_record(folder / RECORD))
 
 
 def _assist(job: Job, experiment: Experiment, hardware: Hardware) -> dict[str, Any]:

@@ -54,7 +54,6 @@ class Wanted:
             identity == (self.arm.experiment, self.scale, self.seed)
             and self.overrides is not None
             and has_overrides(record, self.overrides)
-            and record.metrics.keys() >= set(self.arm.needs)
             and not differences(record.settings, _settings(self.arguments) | {"seed": self.seed})
         )
 
@@ -112,8 +111,8 @@ class Plan:
     def _keep(self, run: Wanted) -> bool:
         name = f"{run.arm.experiment}-{run.scale}-seed{run.seed}"
         paths = [*RUNS.glob(f"{name}/{RECORD}"), *RUNS.glob(f"{name}-*/{RECORD}")]
-        made = [path.parent for path in paths if run.is_made_by(read_run(path.parent))]
-        return bool(made and keep(made[0], self.results))
+        made = [path.parent for path in paths if run.is_made_by(read_run(path))]
+        return bool(made and keep(made[0], self.results, run.arm.pictures))
 
     def _sweep(self, runs: Sequence[Wanted]) -> None:
         jobs = [[*run.arguments, f"seed={run.seed}", *self._circumstances_of(run)] for run in runs]
