@@ -29,15 +29,16 @@ test-processes: $(ENVIRONMENT)
 	$(PYTHON) -m pytest --numprocesses 2 -m processes
 
 KILLS := 100
+RANKS := 1
 test-kills: $(ENVIRONMENT)
-	$(PYTHON) scripts/kill_runs.py --kills $(KILLS)
+	$(PYTHON) scripts/kill_runs.py --kills $(KILLS) --ranks $(RANKS)
 
 FROM := wheel
 test-installed: $(ENVIRONMENT)
 	scripts/check_installed.sh $(FROM) $(PYTHON)
 
 test-slurm: $(ENVIRONMENT)
-	scripts/with_slurm.sh $(PYTHON) -m pytest tests/sweeps/test_slurm.py
+	scripts/with_slurm.sh $(PYTHON) -m pytest tests/training/test_slurm.py
 
 lint: $(ENVIRONMENT)
 	$(PYTHON) -m ruff check .

@@ -1,6 +1,6 @@
 """Train and evaluate an experiment: python run.py experiment=mnist_laplace scale=demo"""
 
-from spreadlab.cli import main
+from spreadlab.commands.train import main
 
 if __name__ == "__main__":
     main()

@@ -1,4 +1,5 @@
-# Later entries override earlier ones, and the command line overrides them all.
+# Settings apply in this order: the parts' files, the recipe, the recipe's `scales` entry for the
+# chosen scale, the experiment, and the command line.
 defaults:
   - _self_
   - logger: wandb
@@ -8,12 +9,12 @@ defaults:
   - map: null
   - objective: null
   - sampler: null
+  - optimiser: null
+  - callbacks: null
   - trainer: default
   - recipe: null
-  - experiment: null
   - scale: paper
-  - optional scale/recipe: ${recipe}_${scale}
-  - optional scale/data: ${data}_${scale}
+  - experiment: null
   - override hydra/job_logging: stdout
   - override hydra/sweeper: listing
 
@@ -21,6 +22,7 @@ seed: 0
 run_dir: null # runs/<experiment>-<scale>-seed<seed>, and a digest of any other changed settings
 stages_dir: null # shared first stages: stages/, beside the run directory
 cache_dir: ${oc.env:SPREADLAB_CACHE,${user_cache:}}
+optimized_metric: null # the metric that a job returns, for Hydra's sweepers
 
 checkpoint:
   every_seconds: 300
@@ -43,5 +45,3 @@ hydra:
         level: WARNING
   job:
     name: spreadlab
-  help:
-    app_name: spreadlab

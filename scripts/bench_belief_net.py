@@ -9,19 +9,21 @@ import copy
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import torch
-from timing import best_seconds, report
+from step_timing import seconds_in_loop, seconds_in_trainer
+from timing import least, report
 from torch import Tensor, nn
 from torch.distributions import Bernoulli
 
 from spreadlab.data.batches import BatchStream
 from spreadlab.runs.config import build, compose
-from spreadlab.runs.hardware import choose_hardware
+from spreadlab.runs.job import plan_job
 from spreadlab.vimco import Schedule, SigmoidBeliefNet
-from spreadlab.vimco.module import BeliefNetModule
+from spreadlab.vimco.experiment import BeliefNetExperiment
 
-STEPS_PER_EPOCH, WARM_UP_STEPS = 500, 5
+STEPS_PER_EPOCH = 500
 PARTS = 10  # the two sides take turns, a tenth of an epoch each
 TOLERANCE = 1e-8
 
@@ -77,34 +79,20 @@ def plain_step(
     return step
 
 
-def tuned_step(module: BeliefNetModule) -> Callable[[int], None]:
-    module.configure_optimizers()
-
-    def step(number: int) -> None:
-        module.step = number
-        module.advance()
-
-    return step
-
-
-def part_of_an_epoch(step: Callable[[int], object]) -> Callable[[], object]:
-    numbers = iter(range(WARM_UP_STEPS + STEPS_PER_EPOCH))
-    for _ in range(WARM_UP_STEPS):
-        step(next(numbers))
-    return lambda: [step(next(numbers)) for _ in range(STEPS_PER_EPOCH // PARTS)]
-
-
 def main() -> None:
     torch.set_flush_denormal(True)  # as run.py does
     # The time of a step does not depend on which digits it sees.
     cfg = compose(["experiment=sbn_alpha_vimco", "data.bundled_sample=true", *sys.argv[1:]])
-    hardware = choose_hardware(**cfg.trainer)
-    net, data, schedule = build(cfg.model).to(hardware.device), build(cfg.data), build(cfg.schedule)
-    net.start_at(torch.from_numpy(data.splits["train"].mean(axis=0) / 255))
-    module = BeliefNetModule(copy.deepcopy(net), data, schedule, hardware, cfg.seed)
-    difference = gradient_difference(net, module.batches[0])
-    steps = {"plain": plain_step(net, module.batches, schedule), "ours": tuned_step(module)}
-    best = best_seconds({name: part_of_an_epoch(step) for name, step in steps.items()}, PARTS)
+    experiment = BeliefNetExperiment(cfg, hardware := plan_job(cfg).hardware())
+    module, data, steps = experiment.module, experiment.data, STEPS_PER_EPOCH // PARTS
+    net = copy.deepcopy(module.net).to(hardware.device)
+    batches = BatchStream(data.splits["train"], cfg.schedule.batch_size, cfg.seed, hardware.device)
+    difference = gradient_difference(net, batches[0])
+    sides = {
+        "plain": partial(seconds_in_loop, plain_step(net, batches, build(cfg.schedule)), steps),
+        "ours": partial(seconds_in_trainer, module, data, cfg, steps),
+    }
+    best = least(sides, PARTS)
     report(
         f"Belief net epoch, {hardware.device.type}, {hardware.precision}",
         f"{PARTS * best['ours']:.2f} s against {PARTS * best['plain']:.2f} s plain, "

@@ -6,31 +6,29 @@ small ones. Arguments are overrides, as for run.py: trainer.compile=true, scale=
 
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from omegaconf import DictConfig
-from timing import best_seconds, report
+from step_timing import seconds_in_loop, seconds_in_trainer
+from timing import least, report
 
 from spreadlab.data import ImageSet
 from spreadlab.data.images import to_unit_range
-from spreadlab.delta_vae import DeltaVAE
-from spreadlab.delta_vae.module import DeltaVAEModule
+from spreadlab.delta_vae.building import build_module, build_vae
 from spreadlab.runs.config import build, compose
-from spreadlab.runs.hardware import Hardware, choose_hardware
+from spreadlab.runs.job import plan_job
+from spreadlab.training.devices import Hardware
 
-STEPS, WARM_UP_STEPS = 10, 5
+STEPS = 10
 STEPS_PER_EPOCH = 162_770 // 100
 # The time of a step does not depend on what the images show.
 PIXELS = np.random.RandomState(0).randint(256, size=(1000, 64, 64, 3)).astype(np.uint8)
 
 
-def build_vae(cfg: DictConfig) -> DeltaVAE:
-    return DeltaVAE(*(build(cfg[part]) for part in ("model", "spread", "map", "objective")))
-
-
-def plain_step(cfg: DictConfig, device: torch.device) -> Callable[[], None]:
-    vae = build_vae(cfg).to(device)
+def plain_step(cfg: DictConfig, device: torch.device) -> Callable[[int], None]:
+    vae = build_vae(cfg, cfg).to(device)
     for parameter in vae.parameters():
         parameter.data = parameter.data.contiguous()
     # The decoder's first layer hands over channels-last, which its convolutions would keep.
@@ -38,7 +36,7 @@ def plain_step(cfg: DictConfig, device: torch.device) -> Callable[[], None]:
     optimiser = torch.optim.Adam(vae.parameters(), cfg.schedule.learning_rate)
     images = to_unit_range(PIXELS[: cfg.schedule.batch_size], device).contiguous()
 
-    def step() -> None:
+    def step(_: int) -> None:
         vae(images).loss.mean().backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -46,18 +44,10 @@ def plain_step(cfg: DictConfig, device: torch.device) -> Callable[[], None]:
     return step
 
 
-def tuned_step(cfg: DictConfig, hardware: Hardware) -> Callable[[], object]:
-    data = ImageSet("noise", {"train": PIXELS, "validation": PIXELS}, "", "", False, True)
-    schedule, alternation = build(cfg.schedule), build(cfg.alternation)
-    module = DeltaVAEModule(build_vae(cfg), data, schedule, alternation, hardware, cfg.seed)
-    module.to(hardware.device).configure_optimizers()
-    return module.advance
-
-
-def repeated(step: Callable[[], object]) -> Callable[[], object]:
-    for _ in range(WARM_UP_STEPS):
-        step()
-    return lambda: [step() for _ in range(STEPS)]
+def tuned_steps(cfg: DictConfig, hardware: Hardware) -> Callable[[], float]:
+    data = ImageSet("noise", {"train": PIXELS}, "", "", False, True)
+    module = build_module(cfg, build(cfg.schedule), hardware)
+    return partial(seconds_in_trainer, module, data, cfg, STEPS)
 
 
 def main() -> None:
@@ -65,14 +55,14 @@ def main() -> None:
     overrides = [f"scale={'paper' if on_gpu else 'small'}", *sys.argv[1:]]
     fixed = compose(["experiment=celeba_fixed_spread", *overrides])
     learned = compose(["experiment=celeba_learned_spread", *overrides])
-    hardware = choose_hardware(**fixed.trainer)
+    hardware = plan_job(fixed).hardware()
     torch.backends.cudnn.benchmark = True
-    steps = {
-        "plain": plain_step(fixed, hardware.device),
-        "fixed": tuned_step(fixed, hardware),
-        "learned": tuned_step(learned, hardware),
+    steps: dict[str, Callable[[], float]] = {
+        "plain": partial(seconds_in_loop, plain_step(fixed, hardware.device), STEPS),
+        "fixed": tuned_steps(fixed, hardware),
+        "learned": tuned_steps(learned, hardware),
     }
-    totals = best_seconds({name: repeated(step) for name, step in steps.items()}, rounds=4)
+    totals = least(steps, rounds=4)
     ms = {name: 1000 * seconds / STEPS for name, seconds in totals.items()}
     cpu_target = 1.5 if hardware.precision == "bfloat16" else None
     report(

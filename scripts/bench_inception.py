@@ -9,7 +9,7 @@ from timing import best_seconds, report
 from spreadlab.data import load_mnist
 from spreadlab.data.images import to_unit_range
 from spreadlab.metrics.inception import InceptionFeatures, stock_network
-from spreadlab.runs.hardware import choose_hardware
+from spreadlab.training.devices import choose_hardware
 
 STOCK_BATCH_SIZE = 50  # pytorch-fid's default
 TOLERANCE = 1e-4

@@ -25,7 +25,7 @@ from torch.nn.functional import mse_loss
 
 from spreadlab.data.images import to_unit_range
 from spreadlab.runs.config import build, compose
-from spreadlab.runs.hardware import choose_hardware
+from spreadlab.training.devices import choose_hardware
 
 RUN_PY = Path(__file__).parent.parent / "run.py"
 EXPERIMENT = "experiment=mnist_gaussian"

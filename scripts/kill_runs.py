@@ -2,6 +2,7 @@
 
 Identical means the same weights, optimiser state, history and metrics as an unbroken run, to the
 bit. The moments cover a whole run: its set-up, both stages, its checkpoints and its evaluation.
+With --ranks 2, the ranks are started as torchrun would start them, and one of them is killed.
 """
 
 import argparse
@@ -9,21 +10,22 @@ import multiprocessing
 import os
 import random
 import signal
+import socket
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
-from spreadlab import cli
-from spreadlab.runs.checkpoints import latest_checkpoint
+from spreadlab.commands import train
 from spreadlab.runs.record import RECORD, read_record
+from spreadlab.training.checkpoints import checkpoints_in, load_checkpoint
 
 COMMON = "scale=demo trainer.accelerator=cpu checkpoint.every_seconds=0.1 run_dir=run"
 RUNS = {
@@ -36,40 +38,68 @@ RUNS = {
     "model.width=2 schedule.batch_size=4 schedule.steps_per_epoch=6",
 }
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+GRACE_SECONDS = 2
 FAMILIES = [f"spreadlab.{family}.experiment" for family in ("delta_vae", "ica", "vimco")]
 
 # Each run is a fork of a process that has done the imports, which would take most of its time.
 processes = multiprocessing.get_context("forkserver")
 
 
-def command_line(arguments: Sequence[str], folder: Path) -> None:
+class Kill(NamedTuple):
+    moment: float
+    signal: signal.Signals
+    rank: int
+
+
+def command_line(arguments: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
     os.chdir(folder)
+    os.environ.update(environment)
     with Path("output").open("a") as output:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv = ["spreadlab", *arguments]
-    cli.main()
+    train.main()
 
 
-def run(name: str, folder: Path, kill: tuple[float, int] | None = None) -> int | None:
+def environments(ranks: int) -> list[dict[str, str]]:
+    if ranks == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    shared |= {"WORLD_SIZE": str(ranks), "GROUP_WORLD_SIZE": "1", "TORCHELASTIC_RUN_ID": "kills"}
+    return [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]
+
+
+def run(name: str, folder: Path, ranks: int, kill: Kill | None = None) -> bool:
+    """Whether every rank succeeded."""
     folder.mkdir(exist_ok=True)
-    process = processes.Process(
-        target=command_line, args=(f"{COMMON} {RUNS[name]}".split(), folder)
-    )
-    process.start()
-    if kill and process.pid:
-        process.join(kill[0])
-        if process.is_alive():
-            os.kill(process.pid, kill[1])
-    process.join()
-    return process.exitcode
+    arguments = f"{COMMON} {RUNS[name]} {'trainer=ddp' if ranks > 1 else ''}".split()
+    started = [
+        processes.Process(target=command_line, args=(arguments, folder, environment))
+        for environment in environments(ranks)
+    ]
+    for process in started:
+        process.start()
+    if kill:
+        victim = started[kill.rank]
+        victim.join(kill.moment)
+        if victim.is_alive() and victim.pid:
+            os.kill(victim.pid, kill.signal)
+        victim.join()
+        for process in started:  # a rank that died before the others met it leaves them waiting
+            process.join(GRACE_SECONDS)
+            process.kill()
+    for process in started:
+        process.join()
+    return not any(process.exitcode for process in started)
 
 
 def ending(folder: Path) -> dict[str, Any]:
-    snapshot = latest_checkpoint(folder / "run") or {}
-    moments = [m for o in snapshot["optimisers"].values() for s in o.values() for m in s.values()]
-    tensors: list[torch.Tensor] = [*snapshot["weights"].values(), *moments]
+    checkpoint = load_checkpoint(checkpoints_in(folder / "run")[-1])
+    states = [state for o in checkpoint["optimizer_states"] for state in o["state"].values()]
+    moments = [moment for state in states for moment in state.values()]
+    tensors: list[torch.Tensor] = [*checkpoint["state_dict"].values(), *moments]
     return {
         "tensors": [tensor.numpy().tobytes() for tensor in tensors],
         "history": (folder / "run" / "history.csv").read_bytes(),
@@ -77,9 +107,9 @@ def ending(folder: Path) -> dict[str, Any]:
     }
 
 
-def unbroken(name: str, folder: Path) -> tuple[dict[str, Any], float]:
+def unbroken(name: str, folder: Path, ranks: int) -> tuple[dict[str, Any], float]:
     started = time.monotonic()
-    if run(name, folder):
+    if not run(name, folder, ranks):
         sys.exit((folder / "output").read_text())
     return ending(folder), time.monotonic() - started
 
@@ -92,14 +122,16 @@ def write_faces(folder: Path) -> None:
         Image.fromarray(pixels).resize((178, 218)).save(folder / f"{number:06d}.jpg")
 
 
-def kill_runs(kills: int, seed: int, scratch: Path) -> int:
+def kill_runs(kills: int, seed: int, ranks: int, scratch: Path) -> int:
     chance = random.Random(seed)
     write_faces(scratch / "faces")
-    names = list(RUNS)[:kills]
+    names = [name for name in RUNS if ranks == 1 or name != "ICA"][:kills]
     warm_up = processes.Process()  # so that the server's start is not taken for a run's length
     warm_up.start()
     warm_up.join()
-    expected = {name: unbroken(name, scratch / f"unbroken-{i}") for i, name in enumerate(names)}
+    expected = {
+        name: unbroken(name, scratch / f"unbroken-{i}", ranks) for i, name in enumerate(names)
+    }
     tally: Counter[str] = Counter()
     identical = 0
     for number in range(kills):
@@ -108,11 +140,11 @@ def kill_runs(kills: int, seed: int, scratch: Path) -> int:
         while True:  # a moment after the run's end is no kill, and is drawn again
             folder = Path(tempfile.mkdtemp(dir=scratch))
             moment, sent = chance.uniform(0, seconds), chance.choice(SIGNALS)
-            exit_code = run(name, folder, (moment, sent))
+            succeeded = run(name, folder, ranks, Kill(moment, sent, chance.randrange(ranks)))
             if not (folder / "run" / RECORD).exists():
                 break
         tally.update([sent.name, *(["had a checkpoint"] if any(folder.rglob("*.ckpt")) else [])])
-        same = exit_code != 0 and run(name, folder) == 0 and ending(folder) == end
+        same = not succeeded and run(name, folder, ranks) and ending(folder) == end
         identical += same
         print(
             f"{name}: {sent.name} at {moment:.2f} s, {'identical' if same else 'DIFFERENT'}",
@@ -128,12 +160,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ranks", type=int, default=1)
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # for the forks: the networks are too small to gain
     os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # it clears up after each SIGKILL
     processes.set_forkserver_preload(["__main__", "spreadlab.runs.train", *FAMILIES])
     with tempfile.TemporaryDirectory() as scratch:
-        identical = kill_runs(arguments.kills, arguments.seed, Path(scratch))
+        identical = kill_runs(arguments.kills, arguments.seed, arguments.ranks, Path(scratch))
     sys.exit(identical != arguments.kills)
 
 

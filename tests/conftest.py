@@ -1,3 +1,4 @@
+import csv
 import io
 import os
 from unittest.mock import patch
@@ -8,7 +9,10 @@ import torch
 from PIL import Image
 from pytorch_fid import inception
 
+from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.config import compose
+from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint
+from spreadlab.training.module import TrainingModule
 
 CELEBA_IDS = [*range(1, 12), 162_770, 162_771, 170_000, 182_637, 182_638, 190_000, 202_599]
 TINY = {
@@ -102,6 +106,54 @@ def tiny_arguments(celeba_root):
 @pytest.fixture
 def tiny(tiny_arguments):
     return lambda *arguments: compose(tiny_arguments(*arguments))
+
+
+@pytest.fixture
+def before_step(monkeypatch):
+    """Give it actions by step. Each is called once, with the module, as that step begins."""
+    actions, training_step = {}, TrainingModule.training_step
+
+    def step_after_action(module, batch, batch_idx):
+        actions.pop(module.step, lambda _: None)(module)
+        return training_step(module, batch, batch_idx)
+
+    monkeypatch.setattr(TrainingModule, "training_step", step_after_action)
+    return actions
+
+
+@pytest.fixture
+def last_checkpoint():
+    return lambda folder: load_checkpoint(latest_checkpoint(folder))
+
+
+@pytest.fixture
+def history_of():
+    return lambda run: list(csv.DictReader((run.folder / "history.csv").read_text().splitlines()))
+
+
+@pytest.fixture
+def assert_same_run(last_checkpoint):
+    def compare(a, b):
+        assert (a.folder / "history.csv").read_text() == (b.folder / "history.csv").read_text()
+        assert a.record["metrics"] == b.record["metrics"]
+        weights = [last_checkpoint(run.folder)["state_dict"] for run in (a, b)]
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+    return compare
+
+
+@pytest.fixture
+def row_sums_for_inception(monkeypatch):
+    """A quick stand-in for the network, which has tests of its own."""
+
+    def build(self, weights, device="cpu", dtype=torch.float32):
+        self.sha256, self.dtype = "stand-in", dtype
+
+    def row_sums(self, pixels, label):
+        return pixels.sum(axis=(2, 3), dtype="float32") / 1000
+
+    monkeypatch.setattr(InceptionFeatures, "__init__", build)
+    monkeypatch.setattr(InceptionFeatures, "__call__", row_sums)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,16 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+from spreadlab.runs.config import build, compose, searching
+from spreadlab.runs.job import plan_job
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def run_example(page):
@@ -17,6 +23,30 @@ def run_example(page):
 def test_the_example_of_a_training_loop():
     names = run_example("api.md")
     assert names["networks"].sample(10).mean().item() == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_example_of_ones_own_trainer():
+    assert run_example("lightning.md")["samples"].mean().item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_the_example_of_ones_own_network_and_experiment(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    page = (ROOT / "docs" / "own-parts.md").read_text()
+    for name, content in re.findall(r"`(mine/\S+)`:\n\n```\w+\n(.*?)```", page, re.S):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    with searching("mine"):
+        assert compose(["experiment=wide_laplace", "scale=small"]).model.width == 800
+        cfg = compose(["experiment=mnist_laplace", "scale=demo", "model=shallow"])
+    assert build(cfg.model).sample(2).shape == (2, 1, 28, 28)
+
+
+def test_the_wandb_sweeps_agent_would_give_a_valid_command():
+    sweep = yaml.safe_load((ROOT / "examples" / "wandb_sweep.yaml").read_text())
+    values = {name: {"value": span["min"]} for name, span in sweep["parameters"].items()}
+    trial = create_sweep_command_args({"args": values})["args_no_hyphens"]
+    cfg = plan_job(compose([*sweep["command"][2:-1], *trial])).cfg
+    assert (cfg.spread.sigma, cfg.schedule.learning_rate) == (0.05, 1e-4)
 
 
 def test_the_example_of_an_implicit_model_finds_the_circle():

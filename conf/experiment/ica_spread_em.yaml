@@ -1,4 +1,4 @@
 # @package _global_
-# Figure 1, orange: EM through a Gaussian spread.
+# Figure 1, orange: ICA by EM through a Gaussian spread.
 defaults:
   - override /recipe: ica

@@ -6,3 +6,7 @@ defaults:
 
 fid:
   enabled: auto # only if the held-out split has 100 images
+
+scales:
+  demo:
+    fid: {enabled: false}

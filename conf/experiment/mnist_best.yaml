@@ -1,4 +1,4 @@
 # @package _global_
-# Not in the paper: the best δ-VAE that this project's search has found.
+# Not in the paper: the best δ-VAE for digits that this project has found.
 defaults:
   - override /recipe: mnist_best

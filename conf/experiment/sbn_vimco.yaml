@@ -1,5 +1,5 @@
 # @package _global_
-# Its baselines: standard VIMCO on five groups of five, or with model.groups=1 model.group_size=25.
+# The α-VIMCO paper's baseline: a belief net trained by standard VIMCO.
 defaults:
   - override /recipe: sbn
 

@@ -1,1 +1,2 @@
-_target_: spreadlab.runs.tracking.Tracker
+# Only history.csv, which every run writes.
+_target_: pytorch_lightning.loggers.logger.DummyLogger

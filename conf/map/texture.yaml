@@ -1,5 +1,6 @@
 # The detail map with more weight on contrast, which asks the decoder for texture.
-defaults:
-  - detail
-
+_target_: spreadlab.spread.DetailMap
+shape: ${image_shape}
+sharpening: 4
 contrast: [5, 5]
+window: 4

@@ -1,12 +1,15 @@
 # @package _global_
 # Appendix I.
 defaults:
-  - delta_vae
   - override /data: celeba
   - override /model: conv
   - override /spread: gaussian
   - override /map: identity
   - override /objective: paper
+  - override /sampler: prior
+  - override /optimiser: adam
+
+family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 spread:
   sigma: 0.5
@@ -17,10 +20,54 @@ first_stage: # with no map and the noise held fixed
   spread: ${spread}
 
 schedule:
+  _target_: spreadlab.delta_vae.Schedule
   epochs: 200 # after the first stage
+  steps_per_epoch: null # one pass over the training images
+  batch_size: 100
   learning_rate: 1.0e-4
-  decay: 0.9
+  decay: 0.9 # the learning rate is multiplied by this every decay_steps
+  decay_steps: 100000
+  validation_images: 1000 # for the curves
 
 alternation: # used if the spread has something to learn
   _target_: spreadlab.delta_vae.AlternateSteps
   learning_rate: 1.0e-5
+
+averaging:
+  power: null # a number p averages the networks' weights, with step t weighted as t^p
+
+inspection: # of sharpness, and for copies of training images
+  samples: 1000
+
+fid:
+  enabled: true
+  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
+  split: test # or validation; the held-out bound uses the same split
+  samples: 10000
+  references: null # the whole split
+  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
+  prior: true # beside a fitted sampler, score the prior too, which takes as long again
+
+scales:
+  small:
+    model: {width: 16}
+    first_stage: {epochs: 30}
+    schedule:
+      epochs: 20
+      steps_per_epoch: 100
+      batch_size: 32
+      learning_rate: 1.0e-3
+      decay_steps: 600 # eight cuts, as at full scale
+      validation_images: 200
+    # Rate times steps is about the paper's, so the map can move as far.
+    alternation: {learning_rate: 1.5e-3}
+    fid: {samples: 2000, references: 2000}
+  demo:
+    data: {bundled_sample: true, max_per_split: 256, download: false}
+    model: {width: 8}
+    first_stage: {epochs: 6}
+    schedule:
+      {epochs: 4, steps_per_epoch: 12, batch_size: 16, learning_rate: 2.0e-3, validation_images: 32}
+    alternation: {learning_rate: 1.0e-2}
+    inspection: {samples: 64}
+    fid: {enabled: false}

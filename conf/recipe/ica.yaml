@@ -24,3 +24,11 @@ trainer:
   compile: false
 checkpoint:
   every_epochs: 500
+
+scales:
+  small:
+    iterations: 500
+  demo:
+    iterations: 400
+    data: {points: 3000}
+    em: {z_samples: 200}

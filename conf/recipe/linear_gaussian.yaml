@@ -20,3 +20,8 @@ pca:
 trainer:
   accelerator: cpu
   compile: false
+
+scales:
+  demo:
+    fit: {points: 50000}
+    estimation: {points: [10, 100, 1000], repeats: 1000}

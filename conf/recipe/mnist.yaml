@@ -1,12 +1,15 @@
 # @package _global_
 # Appendix H. It gives no batch size, so this takes CelebA's.
 defaults:
-  - delta_vae
   - override /data: mnist
   - override /model: mlp
   - override /spread: gaussian
   - override /map: identity
   - override /objective: paper
+  - override /sampler: prior
+  - override /optimiser: adam
+
+family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 first_stage:
   epochs: 1
@@ -17,8 +20,14 @@ first_stage:
     sigma: 0.3
 
 schedule:
+  _target_: spreadlab.delta_vae.Schedule
   epochs: 200 # after the first stage
+  steps_per_epoch: null # one pass over the training images
+  batch_size: 100
   learning_rate: 5.0e-4
+  decay: 1.0 # the learning rate is multiplied by this every decay_steps
+  decay_steps: 100000
+  validation_images: 1000 # for the curves
 
 alternation: # used if the spread has something to learn
   _target_: spreadlab.delta_vae.AlternateEpochs
@@ -28,3 +37,30 @@ alternation: # used if the spread has something to learn
 
 trainer:
   precision: float32 # products this small leave bfloat16 little to gain
+
+averaging:
+  power: null # a number p averages the networks' weights, with step t weighted as t^p
+
+inspection: # of sharpness, and for copies of training images
+  samples: 1000
+
+fid:
+  enabled: true
+  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
+  split: test # or validation; the held-out bound uses the same split
+  samples: 10000
+  references: null # the whole split
+  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
+  prior: true # beside a fitted sampler, score the prior too, which takes as long again
+
+scales:
+  small:
+    model: {width: 256}
+    schedule: {epochs: 50, steps_per_epoch: 550}
+    fid: {samples: 2000, references: 2000}
+  demo:
+    data: {bundled_sample: true, max_per_split: 256, download: false}
+    model: {width: 128, latent_dim: 12}
+    schedule: {epochs: 10, steps_per_epoch: 200, learning_rate: 2.0e-3, validation_images: 200}
+    inspection: {samples: 64}
+    fid: {enabled: false}

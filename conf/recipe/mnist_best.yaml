@@ -1,9 +1,15 @@
 # @package _global_
+# This project's recipe, not the paper's: see docs/best.md.
 defaults:
-  - best
   - override /data: mnist
+  - override /model: residual
+  - override /spread: laplace
   - override /map: contrast
+  - override /objective: paper
   - override /sampler: large_mixture
+  - override /optimiser: adam
+
+family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 model:
   latent_dim: 32
@@ -13,7 +19,51 @@ model:
 spread:
   sigma: 0.2
 
+first_stage: # a few epochs with another sigma would anneal the spread
+  epochs: 0
+  objective: ${objective}
+  map: ${map}
+  spread:
+    _target_: spreadlab.spread.LaplaceNoise
+    sigma: 1.0
+
 schedule:
-  epochs: 200
+  _target_: spreadlab.delta_vae.Schedule
+  epochs: 200 # after the first stage
+  steps_per_epoch: null # one pass over the training images
   batch_size: 64
   learning_rate: 3.0e-3
+  decay: 1.0 # the learning rate is multiplied by this every decay_steps
+  decay_steps: 100000
+  validation_images: 1000 # for the curves
+
+alternation: # used if the spread has something to learn
+  _target_: spreadlab.delta_vae.AlternateSteps
+  learning_rate: 1.0e-5
+
+averaging:
+  power: 15 # the networks' weights are averaged, with step t weighted as t^15
+
+inspection: # of sharpness, and for copies of training images
+  samples: 1000
+
+fid:
+  enabled: true
+  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
+  split: test # or validation; the held-out bound uses the same split
+  samples: 10000
+  references: null # the whole split
+  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
+  prior: true # beside a fitted sampler, score the prior too, which takes as long again
+
+scales:
+  small:
+    schedule: {epochs: 50, steps_per_epoch: 360}
+    fid: {samples: 2000, references: 2000}
+  demo:
+    data: {bundled_sample: true, max_per_split: 256, download: false}
+    model: {latent_dim: 12, width: 8, encoder_width: 8}
+    schedule:
+      {epochs: 8, steps_per_epoch: 100, batch_size: 32, learning_rate: 1.0e-2, validation_images: 200}
+    inspection: {samples: 64}
+    fid: {enabled: false}

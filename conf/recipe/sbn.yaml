@@ -3,6 +3,7 @@
 defaults:
   - override /data: binarized_mnist
   - override /model: belief_net
+  - override /optimiser: adam
 
 family: spreadlab.vimco.experiment.BeliefNetExperiment
 
@@ -25,3 +26,27 @@ likelihood:
 noise_study: # of the trained net, on one batch of validation images
   alphas: [0, 0.1, 0.5, 0.75, 0.9, 1]
   repeats: 500
+
+scales:
+  small:
+    schedule:
+      epochs: 30
+      steps_per_epoch: 500
+      decay_after: 15
+      decay: 0.715 # the rate ends 150 times lower, as at full scale
+      curve_images: 1000
+    likelihood: {samples: 1000}
+    noise_study: {repeats: 200}
+  demo:
+    data: {bundled_sample: true, download: false}
+    model: {latents: [24], hidden: [64]}
+    schedule:
+      epochs: 10
+      steps_per_epoch: 60
+      batch_size: 32
+      learning_rate: 1.0e-2
+      decay_after: 5
+      decay: 0.7
+      curve_images: 200
+    likelihood: {samples: 100}
+    noise_study: {repeats: 10}

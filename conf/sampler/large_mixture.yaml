@@ -1,5 +1,5 @@
 # For many images and few latents: each component needs enough codes to fit its covariance.
-defaults:
-  - mixture
-
+_target_: spreadlab.delta_vae.MixtureSampler
 components: 50
+iterations: 20
+images: null

@@ -1,5 +1,5 @@
 # @package _global_
-# Under 30 seconds, with no download and no FID. The sizes are in scale/recipe/<recipe>_demo.yaml.
+# Under 30 seconds, with no download and no FID.
 defaults:
   - override /logger: csv
 

@@ -1,2 +1,2 @@
 # @package _global_
-# The papers' settings, which are those in recipe/.
+# The papers' settings. The image models and belief nets need a GPU.

@@ -1,3 +1,2 @@
 # @package _global_
-# A fixed number of steps, at most 30 minutes a run on two AVX2 cores. The sizes are in
-# scale/recipe/<recipe>_small.yaml.
+# Smaller and shorter: at most 30 minutes a run on two CPU cores.

@@ -29,7 +29,7 @@ class LocalLauncher(launcher.Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> list[JobReturn]:
-        from spreadlab.sweeps import local
+        from spreadlab.training import local_jobs as local
 
         configure_log(self.hydra.hydra_logging, self.hydra.verbose)
         sources = [
@@ -39,6 +39,7 @@ class LocalLauncher(launcher.Launcher):
         if self.hydra.searchpath:
             search.append(f"hydra.searchpath={json.dumps(list(self.hydra.searchpath))}")
         folder = Path(self.hydra.sweep.dir)
+        folder.mkdir(parents=True, exist_ok=True)
         labels = _labels(job_overrides)
         jobs = [
             local.Job(label, [*search, *overrides], folder / f"{initial_job_idx + index}.log")
@@ -51,8 +52,8 @@ class LocalLauncher(launcher.Launcher):
         return [
             JobReturn(status=JobStatus.FAILED, _return_value=SpreadlabError(failure))
             if failure
-            else JobReturn(status=JobStatus.COMPLETED)
-            for failure in local.run_jobs(jobs, slots)
+            else JobReturn(status=JobStatus.COMPLETED, _return_value=_optimized_value(overrides))
+            for failure, overrides in zip(local.run_jobs(jobs, slots), job_overrides, strict=True)
         ]
 
 
@@ -99,6 +100,21 @@ class ListingSweeper(basic_sweeper.BasicSweeper):
             heading = f"{len(self._failures)} of {self._launched} jobs failed:"
             raise SpreadlabError("\n".join([heading, *self._failures]))
         return results
+
+
+def _optimized_value(overrides: Sequence[str]) -> float | None:
+    """What a job that has finished in another process returned there."""
+    from spreadlab.runs.config import compose
+
+    cfg = compose(overrides)
+    if not cfg.optimized_metric:
+        return None
+    from spreadlab.runs.job import plan_job
+    from spreadlab.runs.monitoring import optimized_value
+    from spreadlab.runs.record import RECORD, read_record
+
+    folder = plan_job(cfg).folder
+    return optimized_value(cfg.optimized_metric, read_record(folder / RECORD)["metrics"], folder)
 
 
 def _labels(job_overrides: Sequence[Sequence[str]]) -> list[str]:

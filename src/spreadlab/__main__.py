@@ -1,3 +1,3 @@
-from spreadlab.cli import main
+from spreadlab.commands.train import main
 
 main()

@@ -1,8 +1,11 @@
 """Failures that a user can mend. The command line prints them without a traceback."""
 
+import logging
 import math
+import sys
 from collections.abc import Collection
 from numbers import Real
+from typing import TextIO
 
 
 class SpreadlabError(Exception):
@@ -11,6 +14,12 @@ class SpreadlabError(Exception):
 
 class InputError(SpreadlabError, ValueError):
     """A setting or a file cannot be used."""
+
+
+def show_progress(stream: TextIO | None = None) -> None:
+    """Print spreadlab's messages as plain lines, by default to standard output."""
+    logging.basicConfig(format="%(message)s", stream=stream or sys.stdout)
+    logging.getLogger("spreadlab").setLevel(logging.INFO)
 
 
 def require_positive(name: str, value: object) -> None:

@@ -8,6 +8,25 @@ from torch import nn
 
 
 @contextmanager
+def frozen(*modules: nn.Module) -> Iterator[None]:
+    """Let gradients pass through `modules`, but move neither their weights nor their statistics."""
+    learning = [part for module in modules for part in module.parameters() if part.requires_grad]
+    training = [part for module in modules for part in module.modules() if part.training]
+
+    def switch(on: bool) -> None:
+        for parameter in learning:
+            parameter.requires_grad_(on)
+        for part in training:
+            part.training = on
+
+    try:
+        switch(False)
+        yield
+    finally:
+        switch(True)
+
+
+@contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Running statistics and no gradients, then back to the mode that `module` was in."""
     modes = {part: part.training for part in module.modules()}

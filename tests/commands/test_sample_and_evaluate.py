@@ -12,22 +12,11 @@ import spreadlab
 from spreadlab.commands import evaluate, sample, sources
 from spreadlab.data.images import to_pixels
 from spreadlab.delta_vae.reopening import reopen_vae
-from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.train import train
 
 
 @pytest.fixture(autouse=True)
-def quick_features(monkeypatch):
-    """Row sums stand in for the network, which has tests of its own."""
-
-    def build(self, weights, device, dtype=torch.float32):
-        self.sha256 = "stand-in"
-
-    def row_sums(self, pixels, label):
-        return pixels.sum(axis=(2, 3), dtype="float32") / 1000
-
-    monkeypatch.setattr(InceptionFeatures, "__init__", build)
-    monkeypatch.setattr(InceptionFeatures, "__call__", row_sums)
+def quick_features(row_sums_for_inception):
     sources.usual_paths.cache_clear()
 
 
@@ -80,8 +69,8 @@ def test_the_grid_the_files_and_the_interpolations_show_the_same_samples(digits_
 
 def test_reconstructions_use_the_learned_map_and_the_given_pictures(tiny, celeba_root):
     run = train(tiny("celeba_learned_spread"))
-    vae = reopen_vae(spreadlab.load(run.folder), run.folder)
-    stored = torch.load(run.folder / run.record["checkpoint"])["weights"]
+    vae = reopen_vae(spreadlab.load(run.folder))
+    stored = torch.load(run.folder / run.record["checkpoint"])["state_dict"]
     torch.testing.assert_close({f"vae.{k}": v for k, v in vae.state_dict().items()}, dict(stored))
     Path("mine").mkdir()
     Image.new("RGB", (90, 70), "blue").save("mine/blue.png")
@@ -114,7 +103,7 @@ def test_a_belief_net_is_sampled_but_not_interpolated(tiny):
         ("-o grid.jpg", "ends in .png"),
         ("-n 5000", "at most 4096"),
         ("--images faces", "--kind reconstructions"),
-        ("", "not a finished run"),
+        ("", "not a run directory"),
     ],
 )
 def test_a_bad_request_is_refused(celeba_root, arguments, message):

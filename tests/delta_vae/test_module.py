@@ -1,76 +1,76 @@
 import copy
-import csv
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import LambdaCallback
+from torch.utils.data import DataLoader
 
-from spreadlab.delta_vae import AlternateEpochs, AlternateSteps
-from spreadlab.delta_vae.experiment import DeltaVAEExperiment
-from spreadlab.delta_vae.schedule import Phase
-from spreadlab.runs.hardware import choose_hardware
+from spreadlab.delta_vae import AlternateEpochs, AlternateSteps, DeltaVAEModule
+from spreadlab.delta_vae.building import build_vae
 from spreadlab.runs.train import train
 
 
-def history_of(run):
-    with (run.folder / "history.csv").open() as file:
-        return list(csv.DictReader(file))
-
-
-def stepping_module(cfg):
-    module = DeltaVAEExperiment(cfg, choose_hardware("cpu", "float32")).module()
-    module.configure_optimizers()
-    module.manual_backward = torch.Tensor.backward
-    return module
-
-
 def test_two_epochs_of_the_covariance_follow_every_ten_of_the_model():
-    plan = AlternateEpochs(5e-5, model_epochs=10, spread_epochs=2).plan(200)
-    assert "".join(phase[0] for (phase,) in plan) == 20 * "mmmmmmmmmmss"
-    assert AlternateSteps(1e-5).plan(200) == 200 * [("spread", "model")]
+    turns = AlternateEpochs(5e-5, model_epochs=10, spread_epochs=2)
+    plan = map(turns.phases_in, range(turns.length(203)))
+    assert "".join(phase[0] for (phase,) in plan) == 20 * "mmmmmmmmmmss" + "mmm"
+    turns = AlternateSteps(1e-5)
+    assert (turns.length(200), turns.phases_in(7)) == (200, ("spread", "model"))
 
 
-@pytest.mark.parametrize(
-    ("phase", "moved", "sign"), [(Phase.SPREAD, ("noise", "map"), 1), (Phase.MODEL, ("model",), -1)]
-)
-def test_each_phase_moves_its_own_side_in_its_own_direction(tiny, phase, moved, sign):
-    rates = ["schedule.learning_rate=1e-4", "alternation.learning_rate=1e-4"]
-    module = stepping_module(tiny("celeba_learned_spread", "spread=low_rank", *rates))
-    module.plan[0] = (phase,)
-    before = copy.deepcopy(module.vae.state_dict())
+@pytest.mark.parametrize(("step", "moved", "sign"), [(1, ("noise", "map"), 1), (0, ("model",), -1)])
+def test_each_phase_moves_its_own_side_in_its_own_direction(tiny, step, moved, sign):
+    cfg = tiny("celeba_learned_spread", "spread=low_rank")
+    vae, images = build_vae(cfg, cfg), torch.rand(5, 3, 64, 64)
+    module = DeltaVAEModule(vae, 1e-4, alternation=AlternateEpochs(1e-4, 1, 1))
+    states = []
 
-    def loss_before_a_step():
+    def note(*_):
+        states.append(copy.deepcopy(vae))
         torch.manual_seed(1)
-        return module.advance().sum().item()
 
-    first = loss_before_a_step()
-    after = module.vae.state_dict()
+    callback = LambdaCallback(on_train_batch_start=note, on_train_end=note)
+    trainer = Trainer(max_epochs=2, callbacks=callback, accelerator="cpu", logger=False)
+    trainer.fit(module, DataLoader(images, batch_size=5))
+    before, after = (state.state_dict() for state in states[step : step + 2])
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     # The state includes batch norm's running statistics.
     assert changed == {name for name in before if name.startswith(moved)}
-    assert sign * (loss_before_a_step() - first) > 0
+    losses = []
+    for state in states[step : step + 2]:
+        torch.manual_seed(1)
+        losses.append(state.train(sign < 0)(images).loss.mean().item())
+    assert sign * (losses[1] - losses[0]) > 0
+    assert all(parameter.requires_grad for parameter in vae.parameters())
 
 
-def test_two_optimisers_take_every_step_and_the_rate_decays_across_stages(tiny):
+def test_two_optimisers_take_every_step_and_the_rate_decays_across_stages(
+    tiny, history_of, last_checkpoint
+):
     run = train(tiny("celeba_learned_spread", "schedule.decay_steps=5", "schedule.decay=0.5"))
     history = history_of(run)
     assert [row["phase"] for row in history] == 2 * ["model"] + 2 * ["spread+model"]
     assert [float(row["learning_rate"]) for row in history] == [2e-3, 1e-3, 1e-3, 5e-4]
-    optimisers = torch.load(run.folder / run.record["checkpoint"])["optimisers"]
-    assert optimisers["model"][0]["step"] == 12
-    assert optimisers["spread"][0]["step"] == 6
+    checkpoint = last_checkpoint(run.folder)
+    assert [optimiser["state"][0]["step"] for optimiser in checkpoint["optimizer_states"]] == [
+        12,
+        6,
+    ]
+    assert checkpoint["global_step"] == 12
 
 
-def test_the_step_takes_the_rate_that_is_logged(tiny):
-    module = stepping_module(tiny("mnist_vae", "schedule.decay_steps=2", "schedule.decay=0.1"))
-    module.step = 4
-    bias = module.model.decoder[-2].bias
-    before = bias.detach().clone()
-    module.advance()
-    # Adam's first step moves every weight by the rate.
-    assert (bias - before).abs().median().item() == pytest.approx(2e-5, rel=0.01)
+def test_the_step_takes_the_rate_that_is_logged(tiny, before_step):
+    biases = []
+    for step in (4, 5):
+        before_step[step] = lambda module: biases.append(module.model.decoder[-2].bias.clone())
+    plain = ["optimiser.betas=[0.0,0.0]", "schedule.decay_steps=2", "schedule.decay=0.1"]
+    train(tiny("mnist_vae", *plain))
+    # Without its averages, Adam moves every weight by the rate.
+    assert (biases[1] - biases[0]).abs().median().item() == pytest.approx(2e-5, rel=0.01)
 
 
-def test_the_mnist_experiments_share_one_epoch_of_a_plain_vae(tiny, tmp_path):
+def test_the_mnist_experiments_share_one_epoch_of_a_plain_vae(tiny, tmp_path, history_of):
     names = ["mnist_vae", "mnist_gaussian", "mnist_laplace", "mnist_learned_covariance"]
     runs = [train(tiny(name)) for name in names]
     (stage,) = (tmp_path / "runs" / "stages").iterdir()
@@ -80,7 +80,7 @@ def test_the_mnist_experiments_share_one_epoch_of_a_plain_vae(tiny, tmp_path):
     assert [len(history_of(run)) for run in runs] == [5, 5, 5, 9]
 
 
-def test_the_learned_run_reuses_the_fixed_runs_first_stage_or_trains_it(tiny, tmp_path):
+def test_the_learned_run_reuses_the_fixed_runs_first_stage_or_trains_it(tiny, tmp_path, history_of):
     train(tiny("celeba_fixed_spread"))
     (checkpoint,) = (tmp_path / "runs" / "stages").glob("*/*.ckpt")
     written = checkpoint.stat().st_mtime_ns
@@ -93,7 +93,7 @@ def test_the_learned_run_reuses_the_fixed_runs_first_stage_or_trains_it(tiny, tm
     assert alone.record["metrics"] == reusing.record["metrics"]
 
 
-def test_two_fixed_stages_are_one_unbroken_training(tiny):
+def test_two_fixed_stages_are_one_unbroken_training(tiny, history_of):
     staged = train(tiny("celeba_fixed_spread"))
     unbroken = train(tiny("celeba_fixed_spread", "first_stage.epochs=0", "schedule.epochs=4"))
     assert history_of(staged) == history_of(unbroken)
@@ -107,7 +107,7 @@ def test_a_first_stage_is_not_shared_across_settings(tiny, change):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
-def test_a_replayed_graph_trains_as_eager_steps_do(tiny, experiment):
+def test_a_replayed_graph_trains_as_eager_steps_do(tiny, experiment, history_of):
     settings = ["trainer.accelerator=cuda", "schedule.steps_per_epoch=6", "schedule.decay_steps=9"]
     settings.append("schedule.decay=0.5")
     runs = [
@@ -129,7 +129,7 @@ def test_the_tuned_gpu_path_agrees_with_the_cpu(tiny, experiment):
 
 
 @pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
-def test_the_perturbation_objective_trains_with_a_learned_spread(tiny, experiment):
+def test_the_perturbation_objective_trains_with_a_learned_spread(tiny, experiment, history_of):
     history = history_of(train(tiny(experiment, "objective=perturbation")))
     assert any("spread" in row["phase"] for row in history)
     assert float(history[-1]["train_loss"]) != float(history[-2]["train_loss"])

@@ -5,7 +5,6 @@ import spreadlab
 from spreadlab.delta_vae import MixtureSampler, MLPAutoencoder, PriorSampler
 from spreadlab.delta_vae.averaging import WeightAverage
 from spreadlab.errors import InputError
-from spreadlab.runs.checkpoints import latest_checkpoint
 from spreadlab.runs.config import build, compose, options_of
 from spreadlab.runs.train import train
 
@@ -73,9 +72,9 @@ def test_the_average_weights_each_step_by_its_share_of_a_power(power):
         torch.testing.assert_close(parameter, torch.full_like(parameter, shares @ values))
 
 
-def test_averaging_changes_what_is_loaded_and_not_what_is_trained(tiny):
+def test_averaging_changes_what_is_loaded_and_not_what_is_trained(tiny, last_checkpoint):
     plain, averaged = (train(tiny("celeba_vae", f"averaging.power={p}")) for p in ("null", 0))
-    trained, both = (latest_checkpoint(run.folder)["weights"] for run in (plain, averaged))
+    trained, both = (last_checkpoint(run.folder)["state_dict"] for run in (plain, averaged))
     torch.testing.assert_close(
         {name: both[name] for name in trained}, dict(trained), rtol=0, atol=0
     )
@@ -99,8 +98,3 @@ def test_a_best_recipe_takes_any_map_and_sampler(experiment):
         for name in options_of(group):
             cfg = compose([f"experiment={experiment}", f"{group}={name}"])
             assert cfg[group]._target_.endswith(type(build(cfg[group], **more)).__name__)
-
-
-def test_other_networks_name_the_recipes_sizes_that_they_lack(tiny):
-    with pytest.raises(InputError, match=r"MLPAutoencoder has no setting encoder_width"):
-        train(tiny("mnist_best", "model=mlp"))

@@ -5,15 +5,15 @@ import signal
 import numpy as np
 import picard
 import pytest
+import scipy.stats
 import torch
 
 import spreadlab
 from spreadlab.errors import InputError
-from spreadlab.ica import SpreadEM, amari_distance, make_problem, relative_error
-from spreadlab.ica.module import EMModule
-from spreadlab.runs.callbacks import Interrupted
+from spreadlab.ica import LaplaceMixture, SpreadEM, amari_distance, make_problem, relative_error
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import train
+from spreadlab.training.signals import Interrupted
 
 SMALL = "scale=demo data.channels=6 data.sources=3 data.gamma=0 iterations=150"
 
@@ -48,6 +48,17 @@ def test_the_spread_follows_the_estimate():
     expected = 2.5 * (estimate @ estimate.T).mean().sqrt().item()
     assert SpreadEM().sigma(estimate) == pytest.approx(expected)
     assert SpreadEM().sigma(torch.tensor([[1.0], [-1.0]])) == 0.001
+
+
+def test_the_loss_is_a_laplace_density_within_the_span_and_a_gaussian_outside():
+    mixture = LaplaceMixture(channels=3, components=2)
+    rotation = torch.linalg.qr(torch.randn(3, 3).double()).Q
+    mixture.mixing = rotation[:, :2] * torch.tensor([2.0, 0.5])
+    coordinates = torch.randn(50, 3).double()
+    within = scipy.stats.laplace(scale=np.array([2, 0.5]) / 2**0.5).logpdf(coordinates[:, :2])
+    outside = scipy.stats.norm(scale=3).logpdf(coordinates[:, 2])
+    found = mixture.negative_log_likelihood(coordinates @ rotation.T, least_variance=9)
+    np.testing.assert_allclose(found, -within.sum(axis=1) - outside)
 
 
 @pytest.mark.parametrize("e_step", ["literal", "fused", "torch"])
@@ -85,10 +96,10 @@ def test_spread_em_recovers_a_deterministic_mixing_where_standard_em_does_not():
     assert relative_error(estimate, make_problem(6, 3, 3000, 0, 0).mixing) == ours["relative_error"]
 
 
-def test_a_stopped_run_resumes_exactly(monkeypatch):
+def test_a_stopped_run_resumes_exactly(before_step):
     unbroken = train(config("ica_spread_em", "iterations=20", "run_dir=unbroken"))
-    with monkeypatch.context() as patched, pytest.raises(Interrupted):
-        patched.setattr(EMModule, "preview", lambda *_: signal.raise_signal(signal.SIGINT) or [])
+    before_step[6] = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(Interrupted):
         train(config("ica_spread_em", "iterations=20"))
     resumed = train(config("ica_spread_em", "iterations=20"))
     assert len({(run.folder / "history.csv").read_text() for run in (unbroken, resumed)}) == 1

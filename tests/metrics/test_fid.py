@@ -88,7 +88,7 @@ class RowSums:
     """Stands in for the network, and counts the images that it is given."""
 
     def __init__(self, sha256="a"):
-        self.sha256, self.seen = sha256, 0
+        self.sha256, self.dtype, self.seen = sha256, torch.float32, 0
 
     def __call__(self, pixels, label):
         self.seen += len(pixels)
@@ -115,7 +115,7 @@ def test_references_are_cached_by_images_and_weights(digits, tmp_path):
 
 def test_the_reference_scores_zero_against_itself(digits, tmp_path):
     fid = FID(RowSums(), digits, "test", 500, None, tmp_path)
-    assert fid.score(digits.splits["test"]) == pytest.approx(0, abs=1e-4)
+    assert fid.scores(digits.splits["test"])["fid"] == pytest.approx(0, abs=1e-4)
     assert fid.floor() > 1
 
 

@@ -21,7 +21,7 @@ def results(tmp_path):
 
 @pytest.fixture
 def add_run(results):
-    """Copies a committed run into a folder in `results`, with other metrics, overrides or fields."""
+    """Copies a committed run into a folder in `results`, with other metrics or other fields."""
 
     def add(experiment, seed, metrics, overrides=None, **fields):
         folder = results / f"{experiment}-{len(list(results.iterdir()))}"

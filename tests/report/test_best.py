@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from spreadlab.commands.missing_runs import Wanted
 from spreadlab.delta_vae import DeltaVAE
 from spreadlab.report.best import CELEBA, CONTESTS, SHORT_RUN
 from spreadlab.report.writing import write_report
 from spreadlab.runs.config import build, compose, defaults_of
 from spreadlab.runs.identity import overrides_of, settings_of
-from spreadlab.sweeps.missing import Wanted
 
 
 def rows(path):

@@ -2,21 +2,23 @@ import pytest
 import yaml
 
 from spreadlab.errors import InputError
-from spreadlab.runs.config import compose, defaults_of
+from spreadlab.runs.config import compose, compose_choices
 from spreadlab.runs.identity import overrides_of, run_name
 from spreadlab.runs.train import train
 
 
 def name(*overrides):
     cfg = compose(["experiment=celeba_learned_spread", *overrides])
-    return run_name(cfg.experiment, cfg.scale, cfg.seed, overrides_of(cfg, defaults_of(cfg)))
+    return run_name(
+        cfg.experiment, cfg.scale, cfg.seed, overrides_of(cfg, compose_choices(cfg.choices))
+    )
 
 
-def test_circumstances_and_restated_defaults_do_not_rename_a_run():
-    circumstances = "data.root=/x data.download=false cache_dir=/y fid.weights=/z logger=csv"
+def test_paths_devices_and_restated_defaults_do_not_rename_a_run():
+    paths = "data.root=/x data.download=false cache_dir=/y fid.weights=/z logger=csv"
     machinery = "trainer.compile=true trainer.accelerator=cpu checkpoint.every_seconds=1"
     defaults = "spread=gaussian spread.sigma=0.50 schedule.learning_rate=0.0001 seed=0"
-    arguments = f"{circumstances} {machinery} {defaults}".split()
+    arguments = f"{paths} {machinery} {defaults}".split()
     assert name(*arguments) == "celeba_learned_spread-paper-seed0"
 
 
@@ -64,11 +66,11 @@ def test_other_data_is_refused(tiny, celeba_root):
 def test_a_key_from_a_later_release_counts_only_when_it_is_changed(tiny):
     run = train(tiny("mnist_gaussian", "run_dir=old"))
     stored = yaml.safe_load((run.folder / "config.yaml").read_text())
-    del stored["model"]["encoder_variance"]
+    del stored["optimiser"]
     (run.folder / "config.yaml").write_text(yaml.safe_dump(stored))
     assert train(tiny("mnist_gaussian", "run_dir=old")) == run
-    with pytest.raises(InputError, match="encoder_variance was absent and is now scalar"):
-        train(tiny("mnist_gaussian", "run_dir=old", "model.encoder_variance=scalar"))
+    with pytest.raises(InputError, match=r"optimiser\.eps was 1e-08 and is now 0\.1"):
+        train(tiny("mnist_gaussian", "run_dir=old", "optimiser.eps=0.1"))
 
 
 @pytest.mark.parametrize("file", ["history.csv", "samples.png", "result.json", "config.yaml"])

@@ -1,13 +1,17 @@
 import json
 import os
+import signal
+import sys
 
 import pytest
 import torch
 
 import spreadlab
+from spreadlab.commands import sample
 from spreadlab.delta_vae import MLPAutoencoder
 from spreadlab.errors import InputError
 from spreadlab.runs.train import train
+from spreadlab.training.signals import Interrupted
 
 
 def edit_record(run, edit):
@@ -29,8 +33,8 @@ def test_a_moved_run_samples_without_its_stage_or_data(tiny, tmp_path, experimen
     assert not torch.equal(samples, spreadlab.load(folder).sample(3))
 
 
-def test_an_unfinished_or_newer_run_is_named(tiny, tmp_path):
-    with pytest.raises(InputError, match="not a finished run"):
+def test_a_folder_with_no_run_or_a_newer_one_is_named(tiny, tmp_path):
+    with pytest.raises(InputError, match="not a run directory"):
         spreadlab.load(tmp_path)
     run = train(tiny("mnist_vae"))
     edit_record(run, lambda record: record.update(format=2))
@@ -40,10 +44,12 @@ def test_an_unfinished_or_newer_run_is_named(tiny, tmp_path):
 
 def test_a_record_can_name_only_the_projects_networks(tiny):
     run = train(tiny("mnist_vae"))
-    for target in ("os.mkdir", "spreadlab.files.os.mkdir", "spreadlab.files.write_text"):
+    targets = ["os.mkdir", "spreadlab.files.os.mkdir", "spreadlab.files.write_text"]
+    for target in [*targets, "spreadlab.__main__.x", "spreadlab.delta_vae.Terms"]:
         edit_record(run, lambda record, t=target: record["settings"]["model"].update(_target_=t))
-        with pytest.raises(InputError, match="not one of spreadlab's networks"):
+        with pytest.raises(InputError, match=r"not one of spreadlab's parts.*trust_code"):
             spreadlab.load(run.folder)
+    assert "spreadlab.__main__" not in sys.modules
     assert spreadlab.load(run.folder, MLPAutoencoder).sample(1).shape == (1, 1, 28, 28)
 
 
@@ -57,3 +63,28 @@ def test_a_checkpoint_is_never_unpickled_as_code(tiny, tmp_path):
     with pytest.raises(InputError, match="not a checkpoint"):
         spreadlab.load(run.folder)
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("step", [1, 7], ids=["in its first stage", "later"])
+def test_an_unfinished_run_has_a_picture_and_opens_at_its_last_checkpoint(
+    tiny, before_step, tmp_path, step
+):
+    modules = []
+    before_step[0] = lambda _: (tmp_path / "run" / "samples.png").stat()
+    before_step[step] = lambda module: modules.append(module) or signal.raise_signal(15)
+    with pytest.raises(Interrupted):
+        train(tiny("celeba_learned_spread", "run_dir=run"))
+    run = spreadlab.load("run")
+    assert (run.finished, run.record["metrics"]) == (False, {})
+    assert torch.equal(run.sample(3), modules[0].model.sample(3))
+    sample.main(["run", "--kind", "reconstructions", "--out", "pairs.png"])
+    assert (tmp_path / "pairs.png").exists()
+
+
+def test_a_long_epoch_redraws_the_picture_by_time(tiny, before_step, tmp_path, monkeypatch):
+    monkeypatch.setattr("spreadlab.training.callbacks.SECONDS_BETWEEN_PREVIEWS", 0)
+    pictures = set()
+    for step in range(3):
+        before_step[step] = lambda _: pictures.add((tmp_path / "run/samples.png").read_bytes())
+    train(tiny("mnist_vae", "run_dir=run"))
+    assert len(pictures) == 3

@@ -11,34 +11,11 @@ from filelock import FileLock
 from spreadlab.delta_vae.module import DeltaVAEModule
 from spreadlab.errors import InputError
 from spreadlab.report.records import read_run
-from spreadlab.runs.callbacks import Interrupted
-from spreadlab.runs.checkpoints import checkpoints_in, latest_checkpoint
 from spreadlab.runs.keep import keep
-from spreadlab.runs.module import NonFiniteLoss
-from spreadlab.runs.signals import pass_on_to_submitit
 from spreadlab.runs.train import train
-
-
-@pytest.fixture
-def before_step(monkeypatch):
-    """Run an action once, as a given step begins. Each step is then a slice of its own."""
-    actions = {}
-    advance = DeltaVAEModule.advance
-
-    def advance_after_action(module):
-        actions.pop(module.step, lambda _: None)(module)
-        return advance(module)
-
-    monkeypatch.setattr(DeltaVAEModule, "advance", advance_after_action)
-    monkeypatch.setattr("spreadlab.runs.module.SLICE_SECONDS", 0)
-    return actions
-
-
-def assert_same_run(a, b):
-    assert (a.folder / "history.csv").read_text() == (b.folder / "history.csv").read_text()
-    assert a.record["metrics"] == b.record["metrics"]
-    weights = [latest_checkpoint(run.folder)["weights"] for run in (a, b)]
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
+from spreadlab.training.checkpoints import checkpoints_in
+from spreadlab.training.module import NonFiniteLoss
+from spreadlab.training.signals import Interrupted, pass_on_to_submitit
 
 
 def test_the_run_directory_and_its_record(tiny):
@@ -70,7 +47,7 @@ def test_the_run_directory_and_its_record(tiny):
     assert str(run.folder.resolve().parents[1]) not in text
 
 
-def test_the_seed_decides_the_result_and_zero_is_a_seed(tiny):
+def test_the_seed_decides_the_result_and_zero_is_a_seed(tiny, assert_same_run):
     first = train(tiny("mnist_laplace", "run_dir=a/run"))
     torch.manual_seed(99)
     assert_same_run(first, train(tiny("mnist_laplace", "run_dir=b/run")))
@@ -83,12 +60,14 @@ def test_the_seed_decides_the_result_and_zero_is_a_seed(tiny):
         # In the first stage, at its end, in each phase, at an epoch's end, and at the last step.
         ("mnist_learned_covariance", [0, 2, 4, 9, 14, 26]),
         ("celeba_learned_spread", [3, 7, 8]),
+        ("sbn_alpha_vimco", [1, 5, 6]),
         ("mnist_best", [1, 4]),  # with averaged weights and a fitted sampler
     ],
 )
-def test_a_run_stopped_anywhere_ends_exactly_as_an_unbroken_one(tiny, experiment, stops, request):
+def test_a_run_stopped_anywhere_ends_exactly_as_an_unbroken_one(
+    tiny, experiment, stops, before_step, assert_same_run
+):
     unbroken = train(tiny(experiment, "run_dir=unbroken/run"))
-    before_step = request.getfixturevalue("before_step")
     cfg = tiny(experiment)
     for step in stops:
         number = signal.SIGTERM if step % 2 else signal.SIGINT
@@ -101,27 +80,36 @@ def test_a_run_stopped_anywhere_ends_exactly_as_an_unbroken_one(tiny, experiment
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_between_epochs_is_not_lost(tiny, monkeypatch, number):
-    monkeypatch.setattr(DeltaVAEModule, "preview", lambda *_: signal.raise_signal(number) or [])
+    validate = DeltaVAEModule.on_validation_start
+
+    def signal_then_validate(module):
+        signal.raise_signal(number)
+        validate(module)
+
+    monkeypatch.setattr(DeltaVAEModule, "on_validation_start", signal_then_validate)
     with pytest.raises(Interrupted, match="saved at step 3"):
         train(tiny("mnist_gaussian"))
 
 
-def test_usr2_reaches_submitits_handler_only_once_the_run_is_saved(tiny, before_step, request):
+def test_usr2_reaches_submitits_handler_only_once_the_run_is_saved(
+    tiny, before_step, request, last_checkpoint
+):
     saved_steps = []
     previous = signal.signal(
-        signal.SIGUSR2, lambda *_: saved_steps.append(latest_checkpoint(Path("run"))["step"])
+        signal.SIGUSR2, lambda *_: saved_steps.append(last_checkpoint(Path("run"))["step"])
     )
     request.addfinalizer(lambda: signal.signal(signal.SIGUSR2, previous))
     before_step[4] = lambda _: signal.raise_signal(signal.SIGUSR2)
     with pytest.raises(Interrupted) as caught:
         train(tiny("mnist_gaussian", "run_dir=run"))
     assert saved_steps == []
-    pass_on_to_submitit(caught.value)
-    assert saved_steps == [5]
+    with pytest.raises(SystemExit) as leaving:  # as a task does whose handler does not requeue
+        pass_on_to_submitit(caught.value)
+    assert (saved_steps, leaving.value.code) == ([5], 0)
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
-    tiny, before_step, tmp_path, caplog
+    tiny, before_step, tmp_path, caplog, assert_same_run
 ):
     cfg = tiny("mnist_gaussian", "run_dir=run", "checkpoint.every_epochs=1")
     before_step[10] = lambda _: signal.raise_signal(signal.SIGTERM)
@@ -135,18 +123,18 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
 
 @pytest.mark.parametrize("poison", [float("nan"), float("inf")])
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
-    tiny, before_step, tmp_path, poison
+    tiny, before_step, tmp_path, poison, last_checkpoint
 ):
     before_step[7] = lambda module: module.model.encoder[1].bias.data.fill_(poison)
     with pytest.raises(NonFiniteLoss, match=r"by step 8.*step-000000007\.ckpt"):
         train(tiny("mnist_gaussian", "run_dir=run", "checkpoint.every_seconds=1e-9"))
     assert not (tmp_path / "run" / "result.json").exists()
-    weights = latest_checkpoint(tmp_path / "run")["weights"]
+    weights = last_checkpoint(tmp_path / "run")["state_dict"]
     assert all(tensor.isfinite().all() for tensor in weights.values())
 
 
 def test_a_full_disk_fails_loudly_and_keeps_the_last_checkpoint(
-    tiny, before_step, tmp_path, monkeypatch
+    tiny, before_step, tmp_path, monkeypatch, last_checkpoint
 ):
     def no_space(_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -154,12 +142,12 @@ def test_a_full_disk_fails_loudly_and_keeps_the_last_checkpoint(
     before_step[7] = lambda _: monkeypatch.setattr(os, "fsync", no_space)
     with pytest.raises(OSError, match="No space"):
         train(tiny("mnist_gaussian", "run_dir=run", "checkpoint.every_seconds=1e-9"))
-    assert latest_checkpoint(tmp_path / "run")["step"] == 7
+    assert last_checkpoint(tmp_path / "run")["step"] == 7
     assert not list((tmp_path / "run").glob("*.partial"))
 
 
 def test_an_unwritable_folder_fails_loudly_and_keeps_the_last_checkpoint(
-    tiny, before_step, tmp_path, monkeypatch
+    tiny, before_step, tmp_path, monkeypatch, last_checkpoint
 ):
     def denied(*_):  # chmod would not stop root
         raise PermissionError(errno.EACCES, "Permission denied")
@@ -167,7 +155,7 @@ def test_an_unwritable_folder_fails_loudly_and_keeps_the_last_checkpoint(
     before_step[7] = lambda _: monkeypatch.setattr(Path, "replace", denied)
     with pytest.raises(PermissionError):
         train(tiny("mnist_gaussian", "run_dir=run", "checkpoint.every_seconds=1e-9"))
-    assert latest_checkpoint(tmp_path / "run")["step"] == 7
+    assert last_checkpoint(tmp_path / "run")["step"] == 7
 
 
 def test_a_second_process_is_refused(tiny, tmp_path):

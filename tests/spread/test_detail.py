@@ -53,8 +53,8 @@ def test_a_flat_image_has_a_finite_gradient():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"sharpening": -1}, "map.sharpening is -1"),
-        ({"contrast": ["much"]}, "map.contrast"),
+        ({"sharpening": -1}, "sharpening is -1"),
+        ({"contrast": ["much"]}, "contrast"),
         ({"contrast": [1, 1, 1]}, "cannot be halved"),
         ({"window": 3}, "even"),
     ],

@@ -49,7 +49,7 @@ def test_draws_follow_the_density_in_any_memory_layout(kind, reference, points):
 @pytest.mark.parametrize("kind", [GaussianNoise, LaplaceNoise, StudentNoise])
 @pytest.mark.parametrize("sigma", [0, -0.3, math.nan, math.inf, None, "wide"])
 def test_sigma_must_be_positive(kind, sigma):
-    with pytest.raises(InputError, match=r"spread\.sigma.*above 0"):
+    with pytest.raises(InputError, match=r"^sigma.*above 0"):
         kind(sigma)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.distributions import Bernoulli
 
 from spreadlab.data.images import to_pixels
-from spreadlab.vimco import Schedule, SigmoidBeliefNet, evaluation
+from spreadlab.vimco import BeliefNetModule, SigmoidBeliefNet, evaluation
 from spreadlab.vimco.layers import BernoulliLayer
 from spreadlab.vimco.noise_study import Moments, study_noise
 
@@ -98,7 +98,8 @@ def test_bfloat16_products_leave_the_log_weights_in_float32():
 def test_the_norm_is_clipped_before_the_elements():
     parameter = torch.nn.Parameter(torch.zeros(3))
     parameter.grad = torch.tensor([-70.0, 10.0, math.sqrt(5000)])  # of norm 100
-    Schedule(1, 2, 1.0).clip([parameter])
+    module = BeliefNetModule(SigmoidBeliefNet((1, 2, 2)))
+    module.on_before_optimizer_step(torch.optim.SGD([parameter]))
     assert parameter.grad.tolist() == pytest.approx([-1, 0.5, 1])
 
 

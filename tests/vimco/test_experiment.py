@@ -7,10 +7,10 @@ import torch
 import spreadlab
 from spreadlab.data.batches import BatchStream
 from spreadlab.errors import InputError
-from spreadlab.runs.checkpoints import checkpoints_in, load_checkpoint
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import train
-from spreadlab.vimco import module
+from spreadlab.training.checkpoints import checkpoints_in, load_checkpoint
+from spreadlab.vimco import BeliefNetModule
 
 
 def column(run, name):
@@ -29,7 +29,7 @@ def test_a_users_own_data_are_learned_to_near_their_entropy(tmp_path):
             *["schedule.learning_rate=0.02", "noise_study.repeats=3", "trainer.accelerator=cpu"],
         ]
     )
-    assert cfg.logger._target_.endswith(".Tracker")
+    assert cfg.choices.logger == "csv"
     run = train(cfg)
     metrics = run.record["metrics"]
     assert metrics["log_likelihood"] == pytest.approx(-np.log(4), abs=0.3)
@@ -40,11 +40,16 @@ def test_a_users_own_data_are_learned_to_near_their_entropy(tmp_path):
 
 def test_the_epoch_that_is_scored_is_chosen_on_validation_data(tiny, monkeypatch):
     validation_then_test = iter([-9, -9, -5, -9, -7, -1, -6, -1])
-    monkeypatch.setattr(module, "mean_bound", lambda *_: next(validation_then_test))
+    validate = BeliefNetModule.validate
+
+    def scripted(module, images, loader):
+        bound = torch.tensor([next(validation_then_test, 0.0)]).float()
+        return dict.fromkeys(validate(module, images, loader), bound)
+
+    monkeypatch.setattr(BeliefNetModule, "validate", scripted)
     run = train(tiny("sbn_vimco", "schedule.decay_after=2"))
     assert column(run, "kept_epoch") == [1, 2, 2, 2]
     assert column(run, "learning_rate") == pytest.approx([0.01, 0.01, 0.007, 0.0049])
-    monkeypatch.setattr(module, "mean_bound", lambda *_: 0)
     shorter = train(tiny("sbn_vimco", "schedule.epochs=2", "schedule.keep=last"))
     models = [load_checkpoint(checkpoints_in(r.folder)[-1])["model"] for r in (run, shorter)]
     torch.testing.assert_close(*models, atol=0, rtol=0)

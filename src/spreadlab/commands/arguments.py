@@ -33,4 +33,9 @@ def add_shared_options(parser: argparse.ArgumentParser, default_seed: str) -> No
         metavar="PATH",
         help="where the run's data are now, if they have moved: its data.root or data.path",
     )
+    parser.add_argument(
+        "--trust-code",
+        action="store_true",
+        help="import and run the classes that the run names, if they are not spreadlab's",
+    )
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")

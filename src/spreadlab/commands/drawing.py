@@ -17,8 +17,8 @@ from spreadlab.delta_vae.reopening import reopen_vae
 from spreadlab.errors import InputError
 from spreadlab.grids import save_grid, save_pairs
 from spreadlab.modes import measuring
-from spreadlab.runs.hardware import choose_hardware
 from spreadlab.runs.loading import Run
+from spreadlab.training.devices import choose_hardware
 
 MOST_IN_A_PICTURE = 4096
 
@@ -27,7 +27,8 @@ def draw(request: Namespace) -> Path:
     if request.images and request.kind != "reconstructions":
         raise InputError("--images is for --kind reconstructions.")
     out = _destination(request)
-    run = sources.load_generator(request.run_dir, choose_hardware(request.device).device)
+    device = choose_hardware(request.device).device
+    run = sources.load_generator(request.run_dir, device, request.trust_code)
     if request.kind not in ("grid", "files") and not isinstance(run.model, Autoencoder):
         raise InputError(f"Only a δ-VAE has {request.kind}. Use --kind grid or --kind files.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -82,11 +83,11 @@ def _reconstructions(run: Run, request: Namespace, out: Path) -> None:
         shape = run.record["settings"]["image_shape"]
         pixels = sources.pictures_in(request.images, shape, request.count, request.seed)
     else:
-        test = sources.data_of(request.run_dir, request.data).splits["test"]
+        test = sources.data_of(request.run_dir, request.data, request.trust_code).splits["test"]
         if not len(test):
             raise InputError("The run's test split is empty. Give pictures with --images DIR.")
         pixels = test[np.random.RandomState(request.seed).permutation(len(test))[: request.count]]
-    vae = reopen_vae(run, request.run_dir).to(next(run.model.parameters()).device)
+    vae = reopen_vae(run).to(next(run.model.parameters()).device)
     with measuring(vae, request.seed) as device:
         batches = (vae.reconstruct(x).cpu() for x in batches_of(pixels, BATCH_SIZE, device))
         decoded = torch.cat(list(sources.counted(batches, len(pixels))))

@@ -1,4 +1,4 @@
-"""Score a finished run, or a folder of images, by FID, KID, precision and recall.
+"""Score a run, or a folder of images, by FID, KID, precision and recall.
 
 With no options, a run is scored as its own record was. The result is printed as JSON.
 """
@@ -7,8 +7,8 @@ import argparse
 import json
 import sys
 
-from spreadlab.cli import reporting_errors
 from spreadlab.commands.arguments import MOST_IMAGES, add_shared_options, user_path, whole_number
+from spreadlab.commands.errors import reporting_errors
 
 
 def parser() -> argparse.ArgumentParser:

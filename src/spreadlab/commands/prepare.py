@@ -7,9 +7,10 @@ experiment=NAME,NAME,... it prepares every experiment that has data of its own.
 import argparse
 import logging
 
-from spreadlab.cli import reporting_errors
+from spreadlab.commands.errors import reporting_errors
 from spreadlab.errors import SpreadlabError
-from spreadlab.runs.config import as_dict, compose, flatten, options_of, searching
+from spreadlab.runs.config import as_dict, compose, options_of, searching
+from spreadlab.runs.presets import flatten
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def prepare(overrides: list[str], features: bool = True) -> None:
     failures: dict[str, list[str]] = {}
     for name, arguments in _experiments(overrides).items():
         try:
-            experiment = plan_job(compose([f"experiment={name}", *arguments])).experiment_alone()
+            experiment = plan_job(compose([f"experiment={name}", *arguments])).experiment()
             if features:
                 experiment.fill_caches()
             log.info("%s is ready.", name)

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from spreadlab.cli import reporting_errors
 from spreadlab.commands.arguments import user_path
+from spreadlab.commands.errors import reporting_errors
 
 
 def main(argv: list[str] | None = None) -> None:

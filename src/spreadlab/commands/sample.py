@@ -1,9 +1,9 @@
-"""Draw images from a finished run: a grid, single files, interpolations or reconstructions."""
+"""Draw images from a run: a grid, single files, interpolations or reconstructions."""
 
 import argparse
 
-from spreadlab.cli import reporting_errors
 from spreadlab.commands.arguments import MOST_IMAGES, add_shared_options, user_path, whole_number
+from spreadlab.commands.errors import reporting_errors
 
 COUNTS = {"grid": 64, "files": 64, "interpolations": 8, "reconstructions": 32}
 

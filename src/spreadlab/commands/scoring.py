@@ -14,7 +14,7 @@ from spreadlab.errors import InputError
 from spreadlab.metrics.fid import cached_features, compare, describe_pipeline
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.config import build, compose
-from spreadlab.runs.hardware import choose_hardware
+from spreadlab.training.devices import choose_hardware
 
 DATA_SETS = ("mnist", "celeba")
 USUAL = {"split": "test", "samples": 10_000, "references": None, "seed": 0}
@@ -23,7 +23,9 @@ USUAL_SIZE = 64
 
 def score(request: Namespace) -> dict[str, Any]:
     device = choose_hardware(request.device).device
-    run = sources.load_generator(request.source, device) if sources.is_run(request.source) else None
+    run = None
+    if sources.is_run(request.source):
+        run = sources.load_generator(request.source, device, request.trust_code)
     if not run and not request.reference:
         raise InputError(
             f"{request.source} is not a run, so it needs --reference: a folder, mnist or celeba."
@@ -37,7 +39,7 @@ def score(request: Namespace) -> dict[str, Any]:
     inception = InceptionFeatures(request.weights or paths.fid.weights, device)
 
     reference = request.reference or request.source
-    data = _data_set(reference, request.data)
+    data = _data_set(reference, request.data, request.trust_code)
     shape = _common_shape(settings.get("image_shape"), data, request.size)
     if not run:
         generated = sources.pictures_in(request.source, shape, count, seed)
@@ -64,10 +66,10 @@ def score(request: Namespace) -> dict[str, Any]:
     }
 
 
-def _data_set(reference: Path, moved_to: Path | None) -> ImageSet | None:
+def _data_set(reference: Path, moved_to: Path | None, trust_code: bool) -> ImageSet | None:
     """None for a plain folder, which has no splits."""
     if sources.is_run(reference):
-        return sources.data_of(reference, moved_to)
+        return sources.data_of(reference, moved_to, trust_code)
     if str(reference) in DATA_SETS and not reference.exists():
         section = compose([f"experiment={reference}_vae"]).data
         return build(section, root=str(moved_to or section.root))

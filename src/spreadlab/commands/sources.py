@@ -19,10 +19,10 @@ from spreadlab.data.images import Pixels
 from spreadlab.delta_vae import Autoencoder, PriorSampler, Sampler
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
-from spreadlab.runs.config import build, compose
+from spreadlab.runs.config import build, compose, make_importable
 from spreadlab.runs.directory import CONFIG, FINGERPRINTS
 from spreadlab.runs.loading import Run, load
-from spreadlab.runs.record import RECORD, read_record
+from spreadlab.runs.record import RECORD
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,10 @@ def usual_paths() -> DictConfig:
     return compose(["experiment=mnist_gaussian"])
 
 
-def load_generator(folder: Path, device: torch.device) -> Run:
-    run = load(folder)
+def load_generator(folder: Path, device: torch.device, trust_code: bool) -> Run:
+    run = load(folder, trust_code=trust_code)
+    if not run.finished:
+        log.info("%s is unfinished, so this is its last checkpoint: %s.", folder, run.checkpoint)
     if not hasattr(run.model, "sample"):
         raise InputError(f"{folder} is a run of {run.record['experiment']}, which draws no images.")
     run.model.to(device)
@@ -67,19 +69,25 @@ def counted(batches: Iterator[Tensor], total: int) -> Iterator[Tensor]:
             progress.update(len(batch))
 
 
-def data_of(folder: Path, moved_to: Path | None = None) -> ImageSet:
-    """The data that a run was trained on. Only spreadlab's own loaders are ever called."""
-    fingerprint = read_record(folder / RECORD)["provenance"].get("data", {}).get("fingerprint")
-    section = read_mapping(folder / CONFIG).get("data", {})
+def data_of(folder: Path, moved_to: Path | None = None, trust_code: bool = False) -> ImageSet:
+    """The data that a run was trained on. A loader that is not spreadlab's needs `trust_code`."""
+    fingerprint = read_mapping(folder / FINGERPRINTS).get("data")
+    config = read_mapping(folder / CONFIG)
+    section = config.get("data", {})
     target = str(section.get("_target_"))
     # Hydra would build a nested section, and evaluate an interpolation.
     is_plain = not any(isinstance(v, dict | list) or "${" in str(v) for v in section.values())
-    if not (is_plain and OWN_LOADER.fullmatch(target)):
-        raise InputError(f"{folder} was not trained on images that spreadlab reads. Give a folder.")
+    if trust_code and "_target_" in section:
+        make_importable([*config.get("import_path", []), str(Path.cwd())])
+    elif not (is_plain and OWN_LOADER.fullmatch(target)):
+        raise InputError(
+            f"{folder} was not trained on images that spreadlab reads. Give a folder, or let it "
+            "call the run's own loader with --trust-code."
+        )
     place = "path" if "path" in section else "root"
     if moved_to:
         section[place] = str(moved_to)
-    elif not Path(str(section[place])).expanduser().exists():
+    elif place in section and not Path(str(section[place])).expanduser().exists():
         if place == "path":
             raise InputError(f"The run's data are not at {section[place]}. Give --data PATH.")
         section[place] = usual_paths().data.root

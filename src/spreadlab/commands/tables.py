@@ -4,13 +4,13 @@ import argparse
 import re
 from pathlib import Path
 
-from spreadlab.cli import reporting_errors
 from spreadlab.commands.arguments import user_path, whole_number
+from spreadlab.commands.errors import reporting_errors
+from spreadlab.commands.missing_runs import Plan, Wanted
 from spreadlab.errors import InputError
 from spreadlab.report.records import SCALES
 from spreadlab.report.writing import ITEMS, write_report
 from spreadlab.runs.validation import MAX_SEED
-from spreadlab.sweeps.missing import Plan, Wanted
 
 RESULTS, DEMO_RESULTS = Path("results"), Path("runs/demo-results")
 

@@ -1,6 +1,7 @@
 """An average of the weights over training, which smooths out the noise of its last steps."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import nn
@@ -18,15 +19,18 @@ class WeightAverage(nn.Module):
 
     def __init__(self, original: Autoencoder, power: float):
         super().__init__()
-        require_non_negative("averaging.power", power)
+        require_non_negative("power", power)
         self.power = power
-        self.model = copy.deepcopy(original).requires_grad_(False)
+        self.model = copy.deepcopy(original).requires_grad_(False).eval()
         self._pairs: tuple[list[torch.Tensor], list[torch.Tensor]] | None = None
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        self._pairs = None  # moving to another device replaces the tensors that were listed
+        return super()._apply(*arguments, **options)
 
     @torch.no_grad()
     def update(self, original: Autoencoder, steps: int) -> None:
         """Take in the weights after step number `steps`, counted from 1."""
-        # Listed at the first step, when both are on their device for good.
         self._pairs = self._pairs or (_floats_of(self.model), _floats_of(original))
         torch._foreach_lerp_(*self._pairs, 1 - (1 - 1 / steps) ** (self.power + 1))
 

@@ -1,34 +1,25 @@
 """Measuring a δ-VAE on held-out images."""
 
-from contextlib import AbstractContextManager
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from spreadlab import modes
 from spreadlab.data.images import Pixels, batches_of, fixed_subset, to_pixels, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE, draw_codes
 from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.delta_vae.samplers import PriorSampler, Sampler
 from spreadlab.delta_vae.tangents import tangent_share
+from spreadlab.modes import measuring
 
 BATCH_SIZE = 250
 TANGENT_POINTS = 100
 
 
-def measuring(vae: DeltaVAE, seed: int = 0) -> AbstractContextManager[torch.device]:
-    """`modes.measuring`, for callers that name the argument `vae`."""
-    return modes.measuring(vae, seed)
-
-
 def held_out_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
-    """Means over the images, from one draw each; nothing if there are no images.
+    """Means over the images, from one draw each.
 
     `loss` is the model's own objective, and `spread_bound` the true bound of eq. 27.
     """
-    if not len(pixels):
-        return {}
     loss = bound = 0.0
     with measuring(vae) as device:
         for images in batches_of(pixels, BATCH_SIZE, device):

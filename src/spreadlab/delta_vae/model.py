@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.parts import Part
 from spreadlab.spread import InjectiveMap, Noise
 
 
@@ -26,7 +27,7 @@ def draw_codes(mean: Tensor, log_variance: Tensor) -> Tensor:
     return torch.addcmul(mean, (log_variance / 2).exp(), torch.randn_like(mean))
 
 
-class Objective(ABC):
+class Objective(Part, ABC):
     """What the encoder sees and what the decoder is scored against, given `mapped` = f(x)."""
 
     @abstractmethod
@@ -37,7 +38,7 @@ class Objective(ABC):
         return vae.noise(mapped)
 
 
-class DeltaVAE(nn.Module):
+class DeltaVAE(Part, nn.Module):
     """A model x = g(z), compared with the data through the spread p(y|x) = K(y − f(x)).
 
     The networks descend the loss, and a learned spread ascends it. The loss leaves out the noise's

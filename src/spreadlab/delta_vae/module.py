@@ -1,121 +1,138 @@
-"""The Lightning shell that trains a δ-VAE."""
+"""The Lightning module that trains a δ-VAE."""
 
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
-from spreadlab.data import ImageSet
-from spreadlab.data.images import fixed_subset
 from spreadlab.delta_vae.averaging import WeightAverage
-from spreadlab.delta_vae.evaluation import held_out_metrics, spread_statistics
+from spreadlab.delta_vae.evaluation import spread_statistics
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.networks import Autoencoder
-from spreadlab.delta_vae.pictures import save_samples
-from spreadlab.delta_vae.schedule import Alternation, EpochPlan, Phase, Schedule
-from spreadlab.runs.checkpoints import Snapshot
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.module import ResumableModule
-from spreadlab.runs.optimisers import adam, set_rate
+from spreadlab.delta_vae.schedule import AlternateSteps, Alternation, Phase
+from spreadlab.errors import require_count, require_positive
+from spreadlab.grids import save_samples
+from spreadlab.modes import frozen
+from spreadlab.training.checkpoints import Checkpoint
+from spreadlab.training.devices import CPU, Hardware
+from spreadlab.training.history import Row
+from spreadlab.training.module import TrainingModule
+from spreadlab.training.optimisers import OptimiserFactory
+
+EVERY_STEP = AlternateSteps(learning_rate=1e-5)
 
 
-class DeltaVAEModule(ResumableModule):
-    """Trains the networks and, given an `alternation`, whatever the spread can learn.
+class DeltaVAEModule(TrainingModule):
+    """Trains a δ-VAE's networks to descend its loss, and a learned spread to ascend it.
 
-    The first `inherited_epochs` are a first stage's: `start_from` must supply them. With an
-    `average`, `model` is the mean of the networks over the steps after those.
+    A batch is images (N, C, H, W) in [0, 1], or (images, labels). It logs `train_loss` with its two
+    terms, `validation_loss` and `validation_spread_bound`.
+
+    Arguments:
+        vae: The model, which is trained in place.
+        learning_rate: Of the networks. It is multiplied by `decay` every `decay_steps` steps.
+        alternation: When it is the turn of a spread with parameters. None holds it fixed.
+        averaging_power: A number p makes `model` the mean of the networks over training, with
+            step t weighted as t^p.
+        optimiser: A class, or any function of the parameters and `lr`.
+        hardware: The precision, compilation and graph replay that `run.py` has chosen.
     """
+
+    curves = ("train_loss", "validation_loss", "validation_spread_bound")
 
     def __init__(
         self,
         vae: DeltaVAE,
-        data: ImageSet,
-        schedule: Schedule,
-        alternation: Alternation | None,
-        hardware: Hardware,
-        seed: int,
-        inherited_epochs: int = 0,
-        average: WeightAverage | None = None,
+        learning_rate: float = 1e-3,
+        *,
+        decay: float = 1.0,
+        decay_steps: int = 100_000,
+        alternation: Alternation | None = EVERY_STEP,
+        averaging_power: float | None = None,
+        optimiser: OptimiserFactory = torch.optim.Adam,
+        hardware: Hardware = CPU,
     ):
-        batches = hardware.batches(data.splits["train"], schedule.batch_size, seed)
-        alternation = alternation if vae.spread_parameters() else None
-        fixed: list[EpochPlan] = [(Phase.MODEL,)]
-        own = alternation.plan(schedule.epochs) if alternation else schedule.epochs * fixed
-        plan = inherited_epochs * fixed + own
-        super().__init__(hardware, len(plan), schedule.steps_per_epoch or batches.steps_per_pass)
+        super().__init__(hardware, optimiser)
+        require_positive("learning_rate", learning_rate)
+        require_positive("decay", decay)
+        require_count("decay_steps", decay_steps)
         self.vae = vae
-        self.average = average
-        self.inherited_steps = inherited_epochs * self.steps_per_epoch
-        self.batches = batches
-        self.plan = plan
-        self.schedule = schedule
-        self.alternation = alternation
-        self.validation = fixed_subset(data.splits["validation"], schedule.validation_images)
-        self._measure = hardware.compiled(self._measure_eagerly)
-        self._updates = {phase: hardware.captured(partial(self._update, phase)) for phase in Phase}
-        self._phase: Phase | None = None
+        self.learning_rate, self.decay, self.decay_steps = learning_rate, decay, decay_steps
+        self.alternation = alternation if vae.spread_parameters() else None
+        self.average = (
+            None if averaging_power is None else WeightAverage(vae.model, averaging_power)
+        )
 
     @property
     def model(self) -> Autoencoder:
         return self.average.model if self.average else self.vae.model
 
-    def start_from(self, snapshot: Snapshot, name: str) -> None:
-        super().start_from(snapshot, name)
-        self.vae.model.load_state_dict(snapshot["model"])
+    def rate_at(self, step: int) -> float:
+        return self.learning_rate * self.decay ** (step // self.decay_steps)
 
-    def build_optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        optimisers: dict[str, torch.optim.Optimizer] = {
-            Phase.MODEL.value: adam(self.vae.model.parameters(), self.schedule.learning_rate)
-        }
+    def configure_optimizers(self) -> list[Optimizer]:
+        new = self.new_optimiser
+        optimisers = [new(self.vae.model.parameters(), self.learning_rate)]
         if self.alternation:
-            optimisers[Phase.SPREAD.value] = adam(
-                self.vae.spread_parameters(), self.alternation.learning_rate, maximize=True
-            )
+            optimisers.append(new(self.vae.spread_parameters(), self.alternation.learning_rate))
         return optimisers
 
-    def advance(self) -> Tensor:
-        images = self.batches[self.step]
-        set_rate(self.optimisers[Phase.MODEL], self.schedule.rate_at(self.step))
-        for phase in self.plan[self.epoch]:
+    def on_train_start(self) -> None:
+        spread = self.vae.noise, self.vae.map
+        self._learned_spread = [part for part in spread if list(part.parameters())]
+        self._measure = self.hardware.compiled(self._measure_eagerly)
+        self._updates = {
+            phase: self.hardware.captured(partial(self._update, phase)) for phase in Phase
+        }
+
+    def update(self, images: Tensor) -> Tensor:
+        self.set_rate(self.rate_at(self.step))
+        for phase in self._phases():
             measurements = self._updates[phase](images)
         if self.average:
-            self.average.update(self.vae.model, self.step + 1 - self.inherited_steps)
+            self.average.update(self.vae.model, self.step + 1 - self._inherited("steps"))
         return measurements
 
-    def describe_epoch(self, means: list[float]) -> dict[str, float | str]:
-        distortion, kl = means
-        held_out = held_out_metrics(self.vae, self.validation)
+    def validate(self, images: Tensor, loader: int) -> dict[str, Tensor]:
         return {
-            "phase": "+".join(self.plan[self.epoch - 1]),
-            "learning_rate": self.schedule.rate_at(self.step - 1),
-            "train_loss": distortion + kl,
-            "train_distortion": distortion,
-            "train_kl": kl,
-            **{f"validation_{name}": value for name, value in held_out.items()},
+            "validation_loss": self.vae(images).loss,
+            "validation_spread_bound": self.vae.spread_bound(images),
+        }
+
+    def summarise_epoch(self, means: list[float]) -> Row:
+        return {
+            "phase": "+".join(self._phases()),
+            "learning_rate": self.rate_at(self.step - 1),
+            **dict(zip(("train_loss", "train_distortion", "train_kl"), means, strict=True)),
             **spread_statistics(self.vae),
         }
 
     def preview(self, folder: Path) -> list[Path]:
         return [save_samples(self.model, folder)]
 
+    def continue_from(self, stage: Checkpoint, name: str) -> Checkpoint:
+        self.vae.model.load_state_dict(stage["model"])
+        return super().continue_from(stage, name)
+
+    def _inherited(self, unit: str) -> int:
+        return self.parent[unit] if self.parent else 0
+
+    def _phases(self) -> tuple[Phase, ...]:
+        if not self.alternation:
+            return (Phase.MODEL,)
+        return self.alternation.phases_in(self.epoch - self._inherited("epochs"))
+
     def _update(self, phase: Phase, images: Tensor) -> Tensor:
-        self._enter(phase)
-        with self.vae.model.computing_in(self.hardware.dtype):
-            loss, measurements = self._measure(images)
-        loss.backward()
-        self.hardware.team.pool(self.vae, measurements, self.batches.share)
-        self.optimisers[phase].step()
-        self.optimisers[phase].zero_grad()
+        vae, spreads_turn = self.vae, phase is Phase.SPREAD
+        with frozen(*([vae.model] if spreads_turn else self._learned_spread)):
+            with vae.model.computing_in(self.layer_dtype):
+                loss, measurements = self._measure(images)
+            self.descend(-loss if spreads_turn else loss, self.optimisers[spreads_turn])
         return measurements
 
     def _measure_eagerly(self, images: Tensor) -> tuple[Tensor, Tensor]:
         means = torch.stack(self.vae(images)).mean(dim=1)
-        return means.sum(), means.detach()
-
-    def _enter(self, phase: Phase) -> None:
-        """Freeze the other side. That includes batch norm's statistics, hence the mode."""
-        if phase is not self._phase:
-            self._phase = phase
-            self.vae.requires_grad_(phase is Phase.SPREAD)
-            self.vae.model.requires_grad_(phase is Phase.MODEL).train(phase is Phase.MODEL)
+        loss = means.sum()
+        return loss, torch.cat([loss[None], means]).detach()

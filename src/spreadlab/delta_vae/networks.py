@@ -5,17 +5,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spreadlab.delta_vae.samplers import PriorSampler
 from spreadlab.errors import InputError, require_choice, require_count
 from spreadlab.modes import evaluating
+from spreadlab.parts import Part
 
 SAMPLING_BATCH_SIZE = 100
 
 
-class Autoencoder(nn.Module):
+def prior_codes(n: int, latent_dim: int, seed: int) -> Tensor:
+    """Draws from N(0, I) in float64, (n, latent_dim). The i-th does not depend on `n`."""
+    require_count("n", n)
+    require_count("seed", seed, at_least=0)
+    return torch.from_numpy(np.random.RandomState(seed).randn(n, latent_dim))
+
+
+class Autoencoder(Part, nn.Module):
     """A Gaussian encoder q(z|y) and a deterministic decoder g(z), with the prior N(0, I).
 
     `trunk` maps images to `features` numbers each, and `decoder` maps codes to logits. The
@@ -31,7 +39,7 @@ class Autoencoder(nn.Module):
         encoder_variance: str = "diagonal",
     ):
         super().__init__()
-        require_choice("model.encoder_variance", encoder_variance, VARIANCE_HEADS)
+        require_choice("encoder_variance", encoder_variance, VARIANCE_HEADS)
         self.latent_dim = latent_dim
         head = VARIANCE_HEADS[encoder_variance](features, 2 * latent_dim)
         self.encoder = nn.Sequential(trunk, head)
@@ -57,7 +65,7 @@ class Autoencoder(nn.Module):
         The i-th code depends only on `seed`, i and the latent size: not on `n`, the device or
         the weights. So different models can be compared image by image.
         """
-        return self.decode_batches(PriorSampler(self.latent_dim).codes(n, seed))
+        return self.decode_batches(prior_codes(n, self.latent_dim, seed))
 
     def decode_batches(self, codes: Tensor) -> Iterator[Tensor]:
         """g of any codes, a few at a time, in evaluation mode and handed back on the CPU."""
@@ -101,9 +109,9 @@ class MLPAutoencoder(Autoencoder):
         depth: int = 3,
         encoder_variance: str = "diagonal",
     ):
-        require_count("model.latent_dim", latent_dim)
-        require_count("model.width", width)
-        require_count("model.depth", depth)
+        require_count("latent_dim", latent_dim)
+        require_count("width", width)
+        require_count("depth", depth)
         pixels = math.prod(image_shape)
 
         def hidden_layers(inputs: int) -> Iterator[nn.Module]:
@@ -133,13 +141,13 @@ class ConvAutoencoder(Autoencoder):
         width: int = 128,
         encoder_variance: str = "diagonal",
     ):
-        require_count("model.latent_dim", latent_dim)
-        require_count("model.width", width)
+        require_count("latent_dim", latent_dim)
+        require_count("width", width)
         channels, rows, columns = image_shape
         if rows % 16 or columns % 16:
             raise InputError(
-                f"model=conv needs image sides that divide by 16, not {rows}x{columns}. "
-                "Use model=mlp."
+                f"ConvAutoencoder needs image sides that divide by 16, not {rows}x{columns}. "
+                "Use MLPAutoencoder (model=mlp)."
             )
         widths = [width, 2 * width, 4 * width, 8 * width]
         trunk = nn.Sequential()

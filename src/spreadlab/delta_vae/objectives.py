@@ -45,9 +45,9 @@ class PerturbationObjective(Objective):
     """
 
     def __init__(self, approximates: str = "paper", probes: int | None = 1):
-        require_choice("objective.approximates", approximates, ("paper", "elbo"))
+        require_choice("approximates", approximates, ("paper", "elbo"))
         if probes is not None:
-            require_count("objective.probes", probes)
+            require_count("probes", probes)
         self.perturbs_target = approximates == "elbo"
         self.probes = probes
 

@@ -7,16 +7,28 @@ from torchvision.utils import make_grid
 
 from spreadlab.data.images import Pixels, fixed_subset, to_pixels, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.delta_vae.samplers import Sampler
 from spreadlab.files import write_figure
-from spreadlab.grids import COLUMNS, GRID_SEED, save_pairs, save_samples
+from spreadlab.grids import COLUMNS, GRID_SEED, save_grid, save_pairs
 from spreadlab.modes import measuring
 
-__all__ = ["save_neighbours", "save_reconstructions", "save_samples", "save_spread"]
-
-NEIGHBOURS = "neighbours.png"
 PAIRS = COLUMNS**2 // 2
 PANEL_COLUMNS = 10
 MAX_PANEL_IMAGES = 20
+
+
+def save_generated(vae: DeltaVAE, sampler: Sampler, folder: Path) -> list[Path]:
+    """The pictures that show no real image."""
+    grid = sampler.sample(vae.model, COLUMNS**2, GRID_SEED)
+    return [save_grid(grid, folder / "samples.png"), save_spread(vae, folder)]
+
+
+def save_beside_real(
+    vae: DeltaVAE, held_out: Pixels, samples: Pixels, nearest: Pixels, folder: Path
+) -> list[Path]:
+    """The pictures that show real images, and may be shared only if those may."""
+    reconstructions = [save_reconstructions(vae, held_out, folder)] if len(held_out) else []
+    return [*reconstructions, save_neighbours(samples, nearest, folder)]
 
 
 def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
@@ -29,7 +41,7 @@ def save_reconstructions(vae: DeltaVAE, pixels: Pixels, folder: Path) -> Path:
 def save_neighbours(samples: Pixels, nearest: Pixels, folder: Path) -> Path:
     """Rows of samples, each above the row of their nearest training images."""
     above, below = to_unit_range(samples[:PAIRS]), to_unit_range(nearest[:PAIRS])
-    return save_pairs(above, below, folder / NEIGHBOURS)
+    return save_pairs(above, below, folder / "neighbours.png")
 
 
 def save_spread(vae: DeltaVAE, folder: Path) -> Path:

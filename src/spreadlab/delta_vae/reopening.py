@@ -1,18 +1,18 @@
-"""A finished run's whole δ-VAE. Its encoder reads images through the spread, so it needs that."""
+"""A stored run's whole δ-VAE. Its encoder reads images through the spread, so it needs that."""
 
-from pathlib import Path
+from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.runs.loading import Run
+from spreadlab.spread import IdentityMap
+from spreadlab.training.checkpoints import load_checkpoint
 
-from spreadlab.delta_vae.model import DeltaVAE, Objective
-from spreadlab.runs.loading import Run, load_weights, rebuild
-from spreadlab.spread import InjectiveMap, Noise
 
-
-def reopen_vae(run: Run, folder: Path) -> DeltaVAE:
-    settings = run.record["settings"]
-    noise: Noise = rebuild(settings, "spread", Noise)
-    map: InjectiveMap = rebuild(settings, "map", InjectiveMap)
-    objective: Objective = rebuild(settings, "objective", Objective)
-    weights = load_weights(folder, run.record["checkpoint"])["weights"]
+def reopen_vae(run: Run) -> DeltaVAE:
+    checkpoint, settings = load_checkpoint(run.checkpoint), run.record["settings"]
+    if settings["first_stage"]["epochs"] and not checkpoint["parent"]:
+        settings = settings["first_stage"]  # the run has got no further
+    noise, objective = run.build(settings["spread"]), run.build(settings["objective"])
+    map = run.build(settings["map"]) if "map" in settings else IdentityMap()
+    weights = checkpoint["state_dict"]
     for prefix, part in {"vae.noise.": noise, "vae.map.": map}.items():
         own = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
         part.load_state_dict(own)

@@ -34,10 +34,10 @@ class ResidualAutoencoder(Autoencoder):
         blocks: int = 1,
         encoder_variance: str = "diagonal",
     ):
-        require_count("model.latent_dim", latent_dim)
-        require_count("model.width", width)
-        require_count("model.encoder_width", encoder_width)
-        require_count("model.blocks", blocks, at_least=0)
+        require_count("latent_dim", latent_dim)
+        require_count("width", width)
+        require_count("encoder_width", encoder_width)
+        require_count("blocks", blocks, at_least=0)
         channels, rows, columns = image_shape
         widenings: list[int] = []
         while rows % 2 == columns % 2 == 0 and min(rows, columns) >= 2 * LEAST_SIDE:
@@ -45,8 +45,8 @@ class ResidualAutoencoder(Autoencoder):
             widenings.append(min(2 ** len(widenings), MOST_WIDENING))
         if not widenings:
             raise InputError(
-                f"model=residual needs even image sides of at least {2 * LEAST_SIDE}, not "
-                f"{rows}x{columns}. Use model=mlp."
+                f"ResidualAutoencoder needs even image sides of at least {2 * LEAST_SIDE}, not "
+                f"{rows}x{columns}. Use MLPAutoencoder (model=mlp)."
             )
 
         trunk = nn.Sequential()

@@ -7,16 +7,14 @@ gaps. A fitted sampler avoids them, and changes no weight of the model.
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spreadlab.delta_vae.networks import Autoencoder, prior_codes
 from spreadlab.errors import require_count
-
-if TYPE_CHECKING:
-    from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.parts import Part
 
 LEAST_CODES_A_COMPONENT = 100  # with fewer, a component could settle on single training images
 LEAST_VARIANCE = 1e-3  # added to each component's, beside the prior's 1
@@ -25,7 +23,7 @@ LEAST_VARIANCE = 1e-3  # added to each component's, beside the prior's 1
 CodeSource = Callable[[int | None], Tensor]
 
 
-class Sampler(nn.Module, ABC):
+class Sampler(Part, nn.Module, ABC):
     """A distribution over codes. Whatever `fit` learns is in its `state_dict`."""
 
     def __init__(self, latent_dim: int):
@@ -41,13 +39,11 @@ class Sampler(nn.Module, ABC):
 
     def codes(self, n: int, seed: int = 0) -> Tensor:
         """The i-th code's draws depend only on `seed`, i and the latent size, not on `n`."""
-        require_count("n", n)
-        require_count("seed", seed, at_least=0)
-        normal = np.random.RandomState(seed).randn(n, self.latent_dim)
+        normal = prior_codes(n, self.latent_dim, seed)
         uniform = np.random.RandomState([seed, 1]).rand(n)
-        return self.transform(torch.from_numpy(normal), torch.from_numpy(uniform))
+        return self.transform(normal, torch.from_numpy(uniform))
 
-    def sample(self, model: "Autoencoder", n: int, seed: int = 0) -> Tensor:
+    def sample(self, model: Autoencoder, n: int, seed: int = 0) -> Tensor:
         """`model`'s images for `n` of these codes, on the CPU."""
         return torch.cat(list(model.decode_batches(self.codes(n, seed)))).contiguous()
 
@@ -76,10 +72,10 @@ class MixtureSampler(Sampler):
         self, latent_dim: int, components: int = 10, iterations: int = 20, images: int | None = None
     ):
         super().__init__(latent_dim)
-        require_count("sampler.components", components)
-        require_count("sampler.iterations", iterations)
+        require_count("components", components)
+        require_count("iterations", iterations)
         if images is not None:
-            require_count("sampler.images", images, at_least=2)
+            require_count("images", images, at_least=2)
         self.iterations, self.images = iterations, images
         self.register_buffer("weights", torch.ones(components) / components)
         self.register_buffer("means", torch.zeros(components, latent_dim))

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from spreadlab.errors import require_count, require_positive
+from spreadlab.parts import Part
 
 
 class Phase(StrEnum):
     MODEL = "model"  # the networks descend the loss
     SPREAD = "spread"  # the spread ascends it
-
-
-# The phases that each batch of one epoch goes through, in order.
-EpochPlan = tuple[Phase, ...]
 
 
 @dataclass(frozen=True)
@@ -29,40 +26,40 @@ class Schedule:
     validation_images: int = 1000
 
     def __post_init__(self) -> None:
-        require_count("schedule.epochs", self.epochs)
-        require_count("schedule.batch_size", self.batch_size, at_least=2)
-        require_positive("schedule.learning_rate", self.learning_rate)
+        require_count("epochs", self.epochs)
+        require_count("batch_size", self.batch_size, at_least=2)
+        require_positive("learning_rate", self.learning_rate)
         if self.steps_per_epoch is not None:
-            require_count("schedule.steps_per_epoch", self.steps_per_epoch)
-        require_positive("schedule.decay", self.decay)
-        require_count("schedule.decay_steps", self.decay_steps)
-        require_count("schedule.validation_images", self.validation_images, at_least=0)
-
-    def rate_at(self, step: int) -> float:
-        """A function of the step alone, so that no checkpoint can bring back an old rate."""
-        return self.learning_rate * self.decay ** (step // self.decay_steps)
+            require_count("steps_per_epoch", self.steps_per_epoch)
+        require_positive("decay", self.decay)
+        require_count("decay_steps", self.decay_steps)
+        require_count("validation_images", self.validation_images, at_least=0)
 
 
 @dataclass(frozen=True)
-class Alternation(ABC):
+class Alternation(Part, ABC):
     """How a learned spread takes turns with the networks, at its own constant rate."""
 
     learning_rate: float
 
     def __post_init__(self) -> None:
-        require_positive("alternation.learning_rate", self.learning_rate)
+        require_positive("learning_rate", self.learning_rate)
 
     @abstractmethod
-    def plan(self, epochs: int) -> list[EpochPlan]:
-        """A plan in which the networks train for `epochs`."""
+    def phases_in(self, epoch: int) -> tuple[Phase, ...]:
+        """The phases that each batch of that epoch goes through, in order. Epochs count from 0."""
+
+    def length(self, epochs: int) -> int:
+        """The epochs that it takes for the networks to have had `epochs` of them."""
+        return epochs
 
 
 @dataclass(frozen=True)
 class AlternateSteps(Alternation):
     """Appendices G and I: on each batch, one step of the spread and then one of the networks."""
 
-    def plan(self, epochs: int) -> list[EpochPlan]:
-        return [(Phase.SPREAD, Phase.MODEL) for _ in range(epochs)]
+    def phases_in(self, epoch: int) -> tuple[Phase, ...]:
+        return Phase.SPREAD, Phase.MODEL
 
 
 @dataclass(frozen=True)
@@ -74,11 +71,12 @@ class AlternateEpochs(Alternation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("alternation.model_epochs", self.model_epochs)
-        require_count("alternation.spread_epochs", self.spread_epochs)
+        require_count("model_epochs", self.model_epochs)
+        require_count("spread_epochs", self.spread_epochs)
 
-    def plan(self, epochs: int) -> list[EpochPlan]:
-        cycles, rest = divmod(epochs, self.model_epochs)
-        model: list[EpochPlan] = [(Phase.MODEL,)]
-        spread: list[EpochPlan] = [(Phase.SPREAD,)]
-        return cycles * (self.model_epochs * model + self.spread_epochs * spread) + rest * model
+    def phases_in(self, epoch: int) -> tuple[Phase, ...]:
+        position = epoch % (self.model_epochs + self.spread_epochs)
+        return (Phase.MODEL if position < self.model_epochs else Phase.SPREAD,)
+
+    def length(self, epochs: int) -> int:
+        return epochs + epochs // self.model_epochs * self.spread_epochs

@@ -1,11 +1,17 @@
 """Independent component analysis by spread maximum likelihood (section 5.2.1)."""
 
+from typing import TYPE_CHECKING, Any
+
 from spreadlab.ica.e_step import fused_e_step, literal_e_step, torch_e_step
 from spreadlab.ica.em import SpreadEM
 from spreadlab.ica.mixture import LaplaceMixture, make_problem
 from spreadlab.ica.scoring import amari_distance, relative_error
 
+if TYPE_CHECKING:
+    from spreadlab.ica.module import EMModule
+
 __all__ = [
+    "EMModule",
     "LaplaceMixture",
     "SpreadEM",
     "amari_distance",
@@ -15,3 +21,11 @@ __all__ = [
     "relative_error",
     "torch_e_step",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "EMModule":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from spreadlab.ica.module import EMModule  # the one name here that needs Lightning
+
+    return EMModule

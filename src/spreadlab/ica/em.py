@@ -7,6 +7,7 @@ from torch import Tensor
 
 from spreadlab.errors import require_choice, require_count, require_positive
 from spreadlab.ica.e_step import EStep, fused_e_step, literal_e_step, torch_e_step
+from spreadlab.parts import Part
 
 E_STEPS: dict[str, EStep] = {
     "literal": literal_e_step,
@@ -16,7 +17,7 @@ E_STEPS: dict[str, EStep] = {
 
 
 @dataclass(frozen=True)
-class SpreadEM:
+class SpreadEM(Part):
     """The paper's settings. With `spread` off it is standard EM, which freezes as γ → 0.
 
     The spread is σ = max(`least_sigma`, `sigma_factor` · √mean(AAᵀ)), at the current estimate A.
@@ -31,11 +32,11 @@ class SpreadEM:
     e_step: str = "auto"
 
     def __post_init__(self) -> None:
-        require_positive("em.sigma_factor", self.sigma_factor)
-        require_positive("em.least_sigma", self.least_sigma)
-        require_count("em.y_samples", self.y_samples)
-        require_count("em.z_samples", self.z_samples)
-        require_choice("em.e_step", self.e_step, ("auto", *E_STEPS))
+        require_positive("sigma_factor", self.sigma_factor)
+        require_positive("least_sigma", self.least_sigma)
+        require_count("y_samples", self.y_samples)
+        require_count("z_samples", self.z_samples)
+        require_choice("e_step", self.e_step, ("auto", *E_STEPS))
 
     def sigma(self, mixing: Tensor) -> float:
         # mean(AAᵀ) is the squared norm of A's mean row, which cannot round to below zero.

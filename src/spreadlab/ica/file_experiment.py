@@ -16,8 +16,8 @@ from spreadlab.ica.estimator import SpreadICA, whitening_of
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.pictures import save_sources
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import Row
+from spreadlab.training.devices import Hardware
+from spreadlab.training.history import Row
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ WAV_PEAK = 0.9 * 2**15
 
 class FileExperiment(Experiment):
     def __init__(self, cfg: DictConfig, hardware: Hardware):
+        super().__init__(cfg, hardware)
         data, model = cfg.data, cfg.model
         if data.path is None:
             raise InputError("Name the recording to separate: data.path=FILE.")

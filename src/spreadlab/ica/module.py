@@ -1,58 +1,89 @@
-"""The Lightning shell around EM. An epoch is one iteration."""
+"""The Lightning module that runs EM."""
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from spreadlab.errors import require_non_negative
 from spreadlab.ica.em import SpreadEM
-from spreadlab.ica.mixture import LaplaceMixture, Problem
+from spreadlab.ica.mixture import LaplaceMixture
 from spreadlab.ica.scoring import amari_distance, relative_error
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import Row
-from spreadlab.runs.module import ResumableModule
+from spreadlab.training.devices import CPU, Hardware
+from spreadlab.training.history import Row
+from spreadlab.training.module import TrainingModule
+
+PAPERS_EM = SpreadEM()
+POINTS_FOR_LOSS = 1000  # all 20,000 would add a tenth to an iteration
 
 
-class EMModule(ResumableModule):
-    """The problem's true mixing is used for scoring alone."""
+class EMModule(TrainingModule):
+    """Fits x = Az + γε by EM, with one iteration on each batch.
 
-    headline = ("relative_error", "amari_distance")
+    A batch is observations (N, channels), or (observations, labels). An iteration forgets the
+    batches before it, so give the loader one batch with all the points. `train_loss` and
+    `validation_loss` are `LaplaceMixture.negative_log_likelihood`; EM itself does not use them.
+
+    Arguments:
+        mixture: Holds the estimate of A, which is updated in place.
+        em: The spread and the E-step.
+        gamma: The standard deviation γ of the observation noise.
+        true_mixing: If it is known, (channels, components), to log the `relative_error` and the
+            `amari_distance`. The fit never sees it.
+    """
+
     advice_on_divergence = "The estimate lost rank: try more points or another seed."
 
     def __init__(
         self,
         mixture: LaplaceMixture,
-        em: SpreadEM,
-        problem: Problem,
-        gamma: float,
-        iterations: int,
-        hardware: Hardware,
+        em: SpreadEM = PAPERS_EM,
+        gamma: float = 0.0,
+        true_mixing: ArrayLike | None = None,
+        *,
+        hardware: Hardware = CPU,
     ):
-        super().__init__(hardware, epochs=iterations, steps_per_epoch=1)
-        self.mixture = mixture
-        self.em = em
-        self.problem = problem
-        self.gamma = gamma
-        self.observations = torch.from_numpy(problem.observations).to(hardware.device)
+        super().__init__(hardware)
+        require_non_negative("gamma", gamma)
+        self.mixture, self.em, self.gamma = mixture, em, gamma
+        self.true_mixing = None if true_mixing is None else np.asarray(true_mixing)
+        if true_mixing is not None:
+            self.headline = ("relative_error", "amari_distance")
+            self.curves = ("train_loss", *self.headline)
 
     @property
     def model(self) -> LaplaceMixture:
         return self.mixture
 
-    def advance(self) -> Tensor:
-        previous = self.mixture.mixing
-        self.mixture.mixing = self.em.update(previous, self.observations, self.gamma)
-        return ((self.mixture.mixing - previous).norm() / previous.norm())[None]
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return []
 
-    def describe_epoch(self, means: list[float]) -> Row:
+    def update(self, observations: Tensor) -> Tensor:
+        previous = self.mixture.mixing
+        self.mixture.mixing = self.em.update(previous, observations.to(previous), self.gamma)
+        change = (self.mixture.mixing - previous).norm() / previous.norm()
+        return torch.stack([self._loss(observations[:POINTS_FOR_LOSS]).mean(), change])
+
+    def validate(self, observations: Tensor, loader: int) -> dict[str, Tensor]:
+        return {"validation_loss": self._loss(observations)}
+
+    def summarise_epoch(self, means: list[float]) -> Row:
         return {
             **self.scores(),
-            "relative_change": means[0],
+            "train_loss": means[0],
+            "relative_change": means[1],
             "sigma": self.em.sigma(self.mixture.mixing),
         }
 
     def scores(self) -> dict[str, float]:
+        if self.true_mixing is None:
+            return {}
         estimate = self.mixture.mixing.cpu().numpy()
         return {
-            "relative_error": relative_error(estimate, self.problem.mixing),
-            "amari_distance": amari_distance(np.linalg.pinv(estimate), self.problem.mixing),
+            "relative_error": relative_error(estimate, self.true_mixing),
+            "amari_distance": amari_distance(np.linalg.pinv(estimate), self.true_mixing),
         }
+
+    def _loss(self, observations: Tensor) -> Tensor:
+        least_variance = self.gamma**2 + self.em.least_sigma**2
+        return self.mixture.negative_log_likelihood(observations, least_variance)

@@ -10,15 +10,15 @@ from spreadlab.delta_vae import ElboObjective, PaperObjective, PlainVAEObjective
 from spreadlab.errors import InputError, require_count, require_positive
 from spreadlab.linear_gaussian.cases import fitted_loadings, fitted_variance, spread_estimates
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import Row
+from spreadlab.training.devices import Hardware
+from spreadlab.training.history import Row
 
 REPEATS_AT_ONCE = 100
 
 
 class LinearGaussianExperiment(Experiment):
     def __init__(self, cfg: DictConfig, hardware: Hardware):
-        self.cfg = cfg
+        super().__init__(cfg, hardware)
         require_positive("data_variance", cfg.data_variance)
         require_positive("spread_variance", cfg.spread_variance)
         require_count("fit.points", cfg.fit.points, at_least=2)

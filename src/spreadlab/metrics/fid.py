@@ -54,9 +54,6 @@ class FID:
         self.reference_images = fixed_subset(data.splits[split], references)
         self.floor_images = fixed_subset(data.splits["train"], samples)
 
-    def score(self, generated: Pixels) -> float:
-        return _fid(self.inception(generated, label="FID: samples"), self._reference)
-
     def scores(self, generated: Pixels) -> dict[str, float]:
         """FID, with KID, precision and recall from the same features."""
         return compare(self.inception(generated, label="FID: samples"), self._reference)
@@ -114,9 +111,7 @@ def cached_features(
 
 
 def _pipeline_of(inception: InceptionFeatures) -> str:
-    # A caller's own feature extractor need have no more than a `sha256`.
-    precision = str(getattr(inception, "dtype", "float32")).removeprefix("torch.")
-    return PIPELINE.replace("float32", precision)
+    return PIPELINE.replace("float32", str(inception.dtype).removeprefix("torch."))
 
 
 def _fid(first: Features, second: Features) -> float:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from spreadlab.errors import InputError
-from spreadlab.runs.config import flatten
-from spreadlab.runs.history import HISTORY
+from spreadlab.runs.presets import flatten
 from spreadlab.runs.record import RECORD, file_beside, read_record
+from spreadlab.training.history import HISTORY
 
 SCALES = ("paper", "small", "demo")  # largest first
 

@@ -1,22 +1,30 @@
 """Composing the Hydra configuration, and building objects from it."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import hydra
 import platformdirs
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import InstantiationException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from spreadlab.errors import InputError, SpreadlabError
+from spreadlab.errors import InputError
+from spreadlab.runs.presets import ConfigFile, apply_presets, flatten, locate
 
 CONFIG_MODULE = "spreadlab.conf"
 CONFIG_NAME = "config"
+
+Read = TypeVar("Read")
 
 OmegaConf.register_new_resolver(
     "user_cache", lambda: platformdirs.user_cache_dir("spreadlab"), replace=True
@@ -29,64 +37,82 @@ def compose(overrides: Sequence[str]) -> DictConfig:
     >>> compose(["experiment=mnist_laplace", "spread.sigma=0.2"]).spread.sigma
     0.2
     """
-    with _hydra_initialised():
+    with _config_loader():
         cfg = hydra.compose(CONFIG_NAME, list(overrides), return_hydra_config=True)
-    with open_dict(cfg):
-        choices = cfg.pop("hydra").runtime.choices
-    return with_choices(cfg, choices)
-
-
-def with_choices(cfg: DictConfig, choices: Mapping[str, str | None]) -> DictConfig:
-    """Note in `cfg` which file each group took, so that its defaults can be composed again."""
-    if not choices.get("experiment"):
-        raise InputError(
-            f"Choose an experiment with experiment=NAME: {', '.join(options_of('experiment'))}."
-        )
-    with open_dict(cfg):
-        cfg.experiment, cfg.scale = choices["experiment"], choices["scale"]
+        with open_dict(cfg):
+            own = cfg.pop("hydra")
         # Nested groups, Hydra's own among them, follow from these or do not affect a result.
-        cfg.choices = {group: name for group, name in choices.items() if name and "/" not in group}
+        choices = {g: name for g, name in own.runtime.choices.items() if name and "/" not in g}
+        if "experiment" not in choices:
+            names = ", ".join(options_of("experiment"))
+            raise InputError(f"Choose an experiment with experiment=NAME: {names}.")
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+        groups = [o.input_line for o in parsed if o.key_or_group in own.runtime.choices]
+        with searching(*own.searchpath):
+            files = _files(*groups)
+    if callbacks := sorted(file.name for file in files if file.group == "callbacks"):
+        choices["callbacks"] = callbacks
+    folders = [source.path for source in own.runtime.config_sources if source.schema == "file"]
+    with open_dict(cfg):
+        cfg.experiment, cfg.scale, cfg.choices = choices["experiment"], choices["scale"], choices
+        cfg.import_path = [str(Path(f).absolute()) for f in (*folders, ".")] if folders else []
+        make_importable(cfg.import_path)
+        apply_presets(cfg, files, flatten({o.key_or_group: o.value() for o in parsed}))
     return cfg
 
 
-def defaults_of(cfg: DictConfig) -> DictConfig:
-    """The same choice of files as `cfg`, with no value overridden."""
-    return compose([f"{group}={name}" for group, name in cfg.choices.items()])
+def compose_choices(choices: Mapping[str, object]) -> DictConfig:
+    """The configuration with that file of each group, and no value overridden. Do not change it."""
+    return _compose_groups(*(f"{group}={name}" for group, name in choices.items()))
 
 
-def build(node: DictConfig | dict[str, Any], **arguments: object) -> Any:
-    """Call a section's `_target_`, letting its own complaints through as they are."""
+def make_importable(folders: Iterable[str]) -> None:
+    """Let a user's classes be found in or beside the folder of their config files."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+def build(section: DictConfig | dict[str, Any], **offered: object) -> Any:
+    """Call a section's `_target_` with its keys, and with those of `offered` that it takes."""
+    target = locate(section["_target_"])
+    takes = inspect.signature(target).parameters
+    arguments = {k: v for k, v in offered.items() if k in takes or k == "_partial_"}
+    name = section._get_full_key(None) if isinstance(section, DictConfig) else ""
+    given = [str(key) for key in section if not str(key).startswith("_")]
+    if not any(argument.kind is argument.VAR_KEYWORD for argument in takes.values()):
+        for key in set(given) - takes.keys():
+            raise InputError(f"{target.__name__} has no argument {key}. Remove {name}.{key}.")
     try:
-        return hydra.utils.instantiate(node, _convert_="all", **arguments)
+        return hydra.utils.instantiate(section, _convert_="all", **arguments)
     except InstantiationException as error:
-        if isinstance(error.__cause__, SpreadlabError | OSError):
-            raise error.__cause__ from error.__cause__.__cause__
-        if isinstance(error.__cause__, TypeError):
-            _refuse_foreign_keys(node)
+        cause = error.__cause__ or error
+    if isinstance(cause, TypeError) and (missing := re.search("missing .*: (.*)", str(cause))):
+        raise InputError(f"{target.__name__} needs {missing[1]}. Add it to the file for {name}.")
+    with naming_keys(name, given):
+        raise cause
+
+
+def build_optimiser(section: DictConfig) -> Callable[..., Any]:
+    """A function from parameters and `lr` to the section's optimiser, tried out once."""
+    import torch  # --help need not wait for this
+
+    factory = build(section, _partial_=True)
+    try:
+        factory([torch.zeros(1, 1, requires_grad=True)], lr=1e-3)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The optimiser's settings are wrong: {error}.") from None
+    return factory
+
+
+@contextmanager
+def naming_keys(section: str, keys: Iterable[Any]) -> Iterator[None]:
+    """Turn an argument's name in an error into its key: "sigma is 0" into "spread.sigma is 0"."""
+    try:
+        yield
+    except InputError as error:
+        if section:
+            pattern = rf"(?<![\w.])({'|'.join(map(re.escape, keys))})(?= is | has )"
+            error.args = (re.sub(pattern, rf"{section}.\1", str(error), count=1),)
         raise
-
-
-def _refuse_foreign_keys(node: DictConfig | dict[str, Any]) -> None:
-    """A recipe's sizes stay in their section when another file is chosen for it."""
-    target = hydra.utils.get_object(node["_target_"])
-    known = {"_target_", *inspect.signature(target).parameters}
-    if foreign := [str(key) for key in node if key not in known]:
-        raise InputError(
-            f"{target.__name__} has no setting {' or '.join(foreign)}, which this experiment sets. "
-            "Start from an experiment that does not."
-        )
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """
-    >>> flatten({"spread": {"sigma": 0.3}, "seed": 0})
-    {'spread.sigma': 0.3, 'seed': 0}
-    """
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        name = f"{prefix}{key}"
-        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
-    return flat
 
 
 def as_dict(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
@@ -94,27 +120,60 @@ def as_dict(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
 
 
 def options_of(group: str) -> list[str]:
-    with _hydra_initialised():
-        return GlobalHydra.instance().config_loader().get_group_options(group)
+    with _config_loader() as loader:
+        return loader.get_group_options(group)
 
 
 @contextmanager
 def searching(*sources: str) -> Iterator[None]:
     """Let `compose` find a user's files too. A source is a folder, or as in hydra.searchpath."""
-    with _hydra_initialised():
-        loader: Any = GlobalHydra.instance().config_loader()
+    with _config_loader() as loader:
         search_path = loader.get_search_path()
         for source in sources:
             if "://" not in source and not Path(source).is_dir():
                 raise InputError(f"There is no folder {source}.")
             if source not in [element.path for element in search_path.get_path()]:
                 search_path.append("user", source, anchor=SearchPathQuery(provider="main"))
-        loader.repository.initialize_sources(search_path)
+        if sources:
+            loader.repository.initialize_sources(search_path)
         yield
 
 
+def _cached_if_shipped(read: Callable[..., Read]) -> Callable[..., Read]:
+    """Hydra takes a tenth of a second to read its files. Only a user's own can change."""
+    cached = cache(read)
+
+    def read_or_recall(*groups: str | None) -> Read:
+        with _config_loader() as loader:
+            providers = {source.provider for source in loader.get_sources()}
+            return (cached if providers <= {"hydra", "main", "schema"} else read)(*groups)
+
+    return read_or_recall
+
+
+@_cached_if_shipped
+def _compose_groups(*groups: str) -> DictConfig:
+    return compose(groups)
+
+
+@_cached_if_shipped
+def _files(*groups: str) -> list[ConfigFile]:
+    """The files that Hydra merges, in its order, without Hydra's own."""
+    loader: Any = GlobalHydra.instance().config_loader()
+    files = []
+    for entry in loader.compute_defaults_list(CONFIG_NAME, list(groups), RunMode.RUN).defaults:
+        group, _, name = entry.config_path.partition("/")
+        if group != "hydra":
+            found = loader.repository.load_config(entry.config_path)
+            content = as_dict(found.config, resolve=False)
+            for key in reversed(entry.package.split(".") if entry.package else []):
+                content = {key: content}
+            files.append(ConfigFile(group, name, found.provider == "main", content))
+    return files
+
+
 @contextmanager
-def _hydra_initialised() -> Iterator[None]:
+def _config_loader() -> Iterator[Any]:
     """Inside `run.py`, keep its search path, which may hold a user's own files."""
     running = GlobalHydra.instance().is_initialized()
     with (
@@ -122,4 +181,4 @@ def _hydra_initialised() -> Iterator[None]:
         if running
         else hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3")
     ):
-        yield
+        yield GlobalHydra.instance().config_loader()

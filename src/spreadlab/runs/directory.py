@@ -1,7 +1,7 @@
 """The run directory: who may write to it, and what it is a run of."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from filelock import FileLock, Timeout
 
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping, write_json, write_text
-from spreadlab.runs.identity import differences, without_circumstances
-from spreadlab.runs.record import RECORD
+from spreadlab.runs.identity import differences, settings_in
+from spreadlab.runs.record import RECORD, SAMPLER
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,13 @@ def claim(
     folder: Path,
     config: dict[str, Any],
     fingerprints: dict[str, str],
-    overridden: Collection[str] = (),
+    length_key: str | None = None,
     wait: bool = False,
-) -> Iterator[None]:
-    """Hold `folder` for this run, which is new or has the same settings and inputs as before.
+) -> Iterator[bool]:
+    """Hold `folder` for this run, and tell whether it is finished.
+
+    The run must be new, or have the same settings and inputs as before. Only the setting called
+    `length_key` may have risen, which extends it.
 
     The operating system drops the lock when the process ends, however it ends.
     """
@@ -47,10 +50,10 @@ def claim(
         lock.acquire()
     try:
         if (folder / CONFIG).exists():
-            _require_same_run(folder, config, fingerprints, overridden)
+            _continue(folder, config, fingerprints, length_key)
         else:
             _begin(folder, config, fingerprints)
-        yield
+        yield (folder / RECORD).exists()
     finally:
         lock.release()
 
@@ -66,20 +69,28 @@ def _begin(folder: Path, config: dict[str, Any], fingerprints: dict[str, str]) -
     write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
 
 
-def _require_same_run(
-    folder: Path, config: dict[str, Any], fingerprints: dict[str, str], overridden: Collection[str]
+def _continue(
+    folder: Path, config: dict[str, Any], fingerprints: dict[str, str], length_key: str | None
 ) -> None:
-    stored = without_circumstances(read_mapping(folder / CONFIG))
-    found = differences(stored, without_circumstances(config), overridden)
-    if not found:
-        inputs = read_mapping(folder / FINGERPRINTS)
-        found = [
-            f"the fingerprint of the {name} was {inputs.get(name)} and is now {value}"
+    changed = differences(settings_in(read_mapping(folder / CONFIG)), settings_in(config))
+    before, now = changed.get(length_key or "", (0, 0))
+    extends = len(changed) == 1 and isinstance(before, int) and before < now
+    if extends or not changed:
+        stored = read_mapping(folder / FINGERPRINTS)
+        changed = {
+            f"the fingerprint of the {name}": (stored.get(name), value)
             for name, value in fingerprints.items()
-            if inputs.get(name) != value
-        ]
-    if found:
+            if stored.get(name) != value
+        }
+    if changed:
+        found = [f"{key} was {old} and is now {new}" for key, (old, new) in changed.items()]
         raise InputError(
             f"{folder} holds a different run: {'; '.join(found[:MAX_DIFFERENCES_SHOWN])}. "
-            "Change that back, choose another run_dir, or delete the folder to start again."
+            "Change that back, or choose another run_dir."
         )
+    if extends:
+        log.info("Extending %s from %s=%d to %d.", folder, length_key, before, now)
+        if (folder / RECORD).exists():  # first, so that no kill leaves the longer run "finished"
+            (folder / RECORD).replace(folder / f"result-at-{before}.json")
+        (folder / SAMPLER).unlink(missing_ok=True)
+        write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False))

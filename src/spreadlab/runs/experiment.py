@@ -1,7 +1,6 @@
 """What `train` asks of a model family. The config's `family` key names the class."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,28 +8,22 @@ from typing import Any
 from omegaconf import DictConfig
 from torch import nn
 
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import Row
-from spreadlab.runs.module import ResumableModule
-
-
-@dataclass(frozen=True)
-class Stage:
-    """Training that several runs start from. Equal settings and fingerprints share one copy."""
-
-    name: str
-    settings: dict[str, Any]
-    fingerprints: dict[str, str]
-    module: Callable[[], ResumableModule]
+from spreadlab.training.devices import Hardware
+from spreadlab.training.fit import Training
+from spreadlab.training.history import Row
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`pictures` are those that may be uploaded and kept in `results/`.
+    """The result of evaluating a run.
 
-    `history` is for an experiment without a module, and `provenance` overrides `train`'s own.
-    `tables` are named lists of rows, for measurements that are more than one number.
-    `sampler` is what the config's section of that name builds, once fitted to the trained model.
+    Attributes:
+        pictures: Those that may be uploaded, and kept in `results/`.
+        provenance: Entries for the record, which override `train`'s own.
+        history: The rows of `history.csv`, for an experiment without a `Training`.
+        tables: Named lists of rows, for measurements that are more than one number.
+        sampler: What the config's section of that name builds, once fitted to the model.
+        notices: What the user should be told whenever the run is returned.
     """
 
     metrics: dict[str, float]
@@ -39,17 +32,30 @@ class Outcome:
     history: list[Row] = field(default_factory=list)
     tables: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     sampler: nn.Module | None = None
+    notices: list[str] = field(default_factory=list)
 
 
 class Experiment(ABC):
-    trains_in_a_team = False  # whether its modules share their work under trainer=ddp
+    """Builds a family's parts from a config, and evaluates them once they are trained.
 
-    @abstractmethod
+    Attributes:
+        training: What to train. An experiment too short to need resuming has none, and does its
+            work in `evaluate`.
+        first_stage: What to train before that, labelled with the name of its data.
+    """
+
+    uses_gradients = False  # and so can take an optimiser, clipping and trainer=ddp
+    length_key: str | None = None  # the setting that can be raised to extend a run
+    training: Training | None = None
+    first_stage: Training | None = None
+
     def __init__(self, cfg: DictConfig, hardware: Hardware):
-        """Check every setting and input, so that nothing is found missing after training.
+        """A subclass checks every setting and input, so that none is found missing afterwards.
 
         It may fill in settings that follow from the data: `cfg` is a copy.
         """
+        self.cfg = cfg
+        self.hardware = hardware
 
     @abstractmethod
     def fingerprints(self) -> dict[str, str]:
@@ -58,12 +64,9 @@ class Experiment(ABC):
     def fill_caches(self) -> None:  # noqa: B027
         """Compute ahead what `evaluate` would cache. Building it has already fetched the inputs."""
 
-    def first_stage(self) -> Stage | None:
-        return None
-
-    def module(self) -> ResumableModule | None:
-        """What to train. An experiment too short to need resuming does its work in `evaluate`."""
-        return None
+    def scores(self) -> dict[str, str]:
+        """The metrics of `evaluate` that a sweep may optimise, each with the split that it uses."""
+        return {}
 
     @abstractmethod
     def evaluate(self, folder: Path) -> Outcome:

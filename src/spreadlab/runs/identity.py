@@ -1,42 +1,50 @@
 """What makes two runs the same run: their settings, and the name that follows from them."""
 
-from collections.abc import Collection
 from typing import Any
 
 from omegaconf import DictConfig
 
 from spreadlab.files import digest
-from spreadlab.runs.config import as_dict, compose, flatten
+from spreadlab.runs.config import as_dict, compose_choices
+from spreadlab.runs.migrations import migrate_settings
+from spreadlab.runs.presets import flatten
 
 # Where files are, how a run is watched and what it runs on. Every other key is a setting.
-CIRCUMSTANCES = (
+KEYS_OUTSIDE_IDENTITY = (
     "cache_dir",
+    "callbacks.fid.cache_dir",
+    "callbacks.fid.weights",
     "checkpoint",
     "choices",
     "data.cache_dir",
     "data.download",
     "data.root",
     "fid.weights",
+    "import_path",
     "logger",
+    "optimized_metric",
     "run_dir",
     "stages_dir",
     "trainer.accelerator",
     "trainer.capture",
     "trainer.compile",
+    "trainer.detect_anomaly",
+    "trainer.fast_dev_run",
+    "trainer.profiler",
 )
 NOT_IN_NAME = ("logger", "trainer")  # groups; whatever settings they hold count by their values
 
 
 def settings_of(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
     """The part of `cfg` that can affect its result."""
-    return without_circumstances(as_dict(cfg, resolve))
+    return settings_in(as_dict(cfg, resolve))
 
 
-def without_circumstances(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def settings_in(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return {
-        key: without_circumstances(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+        key: settings_in(value, f"{prefix}{key}.") if isinstance(value, dict) else value
         for key, value in tree.items()
-        if f"{prefix}{key}" not in CIRCUMSTANCES
+        if f"{prefix}{key}" not in KEYS_OUTSIDE_IDENTITY
     }
 
 
@@ -45,10 +53,10 @@ def overrides_of(cfg: DictConfig, defaults: DictConfig) -> dict[str, Any]:
 
     A key at its default is never among them, so adding one to the project renames no run.
     """
-    usual = compose([f"experiment={cfg.experiment}", f"scale={cfg.scale}"]).choices
+    usual = compose_choices({"experiment": cfg.experiment, "scale": cfg.scale}).choices
     groups = {
         group: name
-        for group, name in cfg.choices.items()
+        for group, name in as_dict(cfg.choices).items()
         if group not in NOT_IN_NAME and name != usual.get(group)
     }
     given, expected = (flatten(settings_of(c, resolve=False)) for c in (cfg, defaults))
@@ -68,22 +76,12 @@ def run_name(experiment: str, scale: str, seed: int, overrides: dict[str, Any]) 
     return f"{experiment}-{scale}-seed{seed}{suffix}"
 
 
-def differences(
-    stored: dict[str, Any], wanted: dict[str, Any], overridden: Collection[str] = ()
-) -> list[str]:
-    """How two sets of settings disagree, in words.
-
-    A key that `stored` lacks was added by a later release, and counts only if it or its group is
-    `overridden`.
-    """
-    old, new = flatten(stored), flatten(wanted)
-    added = [key for key in new if key not in old]
-    keys = [*old, *(key for key in added if {key, key.partition(".")[0]} & {*overridden})]
-    return [
-        f"{key} was {old.get(key, 'absent')} and is now {new.get(key, 'absent')}"
-        for key in keys
-        if key not in old or key not in new or old[key] != new[key]
-    ]
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The keys on which two sets of settings disagree, each with its old and new value."""
+    new = flatten(wanted)
+    old = migrate_settings(flatten(stored), new)
+    pairs = {key: (old.get(key, "absent"), new.get(key, "absent")) for key in old | new}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _plain(value: Any) -> Any:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from spreadlab.errors import SpreadlabError
 from spreadlab.files import write_text
-from spreadlab.runs.history import HISTORY
 from spreadlab.runs.identity import run_name
 from spreadlab.runs.record import RECORD, file_beside, read_record
+from spreadlab.training.history import HISTORY
 
 MAX_ROWS = 100
 

@@ -1,29 +1,39 @@
-"""Opening a finished run."""
+"""Opening a run, finished or not."""
 
-from dataclasses import dataclass
+import inspect
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import hydra
 import torch
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError
-from spreadlab.runs.checkpoints import Snapshot, load_checkpoint
+from spreadlab.files import read_mapping
+from spreadlab.parts import ForeignPart, rebuild
+from spreadlab.runs.config import build, make_importable
+from spreadlab.runs.directory import CONFIG, FINGERPRINTS
+from spreadlab.runs.identity import settings_in
 from spreadlab.runs.record import RECORD, read_record
-
-Part = TypeVar("Part")
+from spreadlab.runs.stages import stage_folder
+from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint
 
 
 @dataclass(frozen=True)
 class Run:
-    """`record` is the run's `result.json`. `model` is on the CPU, in evaluation mode.
+    """A run's model, on the CPU and in evaluation mode.
 
-    `sampler` is the one that the run fitted, if any. `model.sample` never uses it.
+    Attributes:
+        record: The run's `result.json`. An unfinished run's has its settings and no metrics.
+        sampler: The one that the run fitted, if any. `model.sample` never uses it.
+        checkpoint: The file that the weights came from.
     """
 
     record: dict[str, Any]
-    model: Any
+    checkpoint: Path
+    finished: bool
+    trust_code: bool
+    model: Any = None
     sampler: Any = None
 
     def sample(self, n: int, seed: int = 0) -> Tensor:
@@ -32,65 +42,84 @@ class Run:
             return self.sampler.sample(self.model, n, seed)
         return self.model.sample(n, seed)
 
+    def build(self, section: dict[str, Any], given: type | None = None, **offered: object) -> Any:
+        """A part from a section of the settings, as the `given` class if there is one."""
+        with torch.random.fork_rng(devices=[]):  # initial weights must not use up a caller's draws
+            if given:
+                takes = inspect.signature(given).parameters
+                arguments = {k: v for k, v in section.items() if k != "_target_"}
+                return given(**arguments, **{k: v for k, v in offered.items() if k in takes})
+            try:
+                return (build if self.trust_code else rebuild)(section, **offered)
+            except ForeignPart as part:
+                raise InputError(
+                    f"The run names {part.target}, which is not one of spreadlab's parts. To let "
+                    "it import and run that code, pass trust_code=True or --trust-code."
+                ) from None
+
 
 def load(
     run_dir: str | Path,
     model_class: type[nn.Module] | None = None,
     sampler_class: type[nn.Module] | None = None,
+    *,
+    trust_code: bool = False,
 ) -> Run:
-    """Open a finished run, wherever it was trained.
+    """Open a run, wherever it was trained. An unfinished one opens at its last checkpoint.
 
-    No code named by the run's files is run, apart from spreadlab's own networks. For a run that
-    used a network or a sampler of your own, pass its class.
+    Arguments:
+        run_dir: The run directory.
+        model_class: The class of the run's networks, if they are your own.
+        sampler_class: Likewise for its sampler.
+        trust_code: Import and call whatever classes the run names. Without it, nothing is
+            imported but spreadlab's own parts.
     """
     folder = Path(run_dir).expanduser()
+    finished = (folder / RECORD).exists()
+    record, path = _finished(folder) if finished else _unfinished(folder)
+    if trust_code and (folder / CONFIG).exists():
+        make_importable([*read_mapping(folder / CONFIG).get("import_path", []), str(Path.cwd())])
+    run, settings = Run(record, path, finished, trust_code), record["settings"]
+    model = _restored(run.build(settings["model"], model_class), path)
+    if not record.get("sampler"):
+        return replace(run, model=model)
+    sampler = run.build(settings["sampler"], sampler_class, latent_dim=model.latent_dim)
+    sampler = _restored(sampler, folder / Path(record["sampler"]).name)
+    return replace(run, model=model, sampler=sampler)
+
+
+def _finished(folder: Path) -> tuple[dict[str, Any], Path]:
     record = read_record(folder / RECORD)
     if not record["checkpoint"]:
         raise InputError(
             f"{record['experiment']} leaves no model to load: see the files in {folder}."
         )
-
-    def restored(section: str, file: str, given: type[nn.Module] | None, **more: object) -> Any:
-        weights = load_weights(folder, file)["model"]
-        module = rebuild(record["settings"], section, nn.Module, given, **more)
-        module.load_state_dict(weights)
-        return module.eval()
-
-    model = restored("model", record["checkpoint"], model_class)
-    if not record.get("sampler"):
-        return Run(record, model)
-    sampler = restored("sampler", record["sampler"], sampler_class, latent_dim=model.latent_dim)
-    return Run(record, model, sampler)
-
-
-def load_weights(folder: Path, name: str) -> Snapshot:
-    path = folder / Path(name).name
+    path = folder / Path(record["checkpoint"]).name
     if not path.exists():
         raise InputError(f"{folder} has a record but no weights. Train the run again to sample it.")
-    return load_checkpoint(path)
+    return record, path
 
 
-def rebuild(
-    settings: dict[str, Any],
-    section: str,
-    kind: type[Part],
-    given: type[Part] | None = None,
-    **more: object,
-) -> Part:
-    """What a record's `section` describes, if that is the `given` class or one of spreadlab's."""
-    arguments = dict(settings[section])
-    target = arguments.pop("_target_")
-    found = given or _own_class(target, kind)
-    if not found:
+def _unfinished(folder: Path) -> tuple[dict[str, Any], Path]:
+    if not (folder / FINGERPRINTS).exists():
+        raise InputError(f"{folder} is not a run directory: it has no {RECORD} or {FINGERPRINTS}.")
+    config, fingerprints = read_mapping(folder / CONFIG), read_mapping(folder / FINGERPRINTS)
+    path = latest_checkpoint(folder)
+    if not path and "first_stage" in config:
+        pattern = stage_folder(folder, config, fingerprints, data_name="*")
+        path = next(map(latest_checkpoint, pattern.parent.glob(pattern.name)), None)
+    if not path:
+        raise InputError(f"{folder} has no checkpoint yet. Wait for it, or give its command again.")
+    record = {key: config[key] for key in ("experiment", "scale", "seed")}
+    return record | {"metrics": {}, "settings": settings_in(config)}, path
+
+
+def _restored(module: nn.Module, path: Path) -> Any:
+    try:
+        module.load_state_dict(load_checkpoint(path)["model"])
+    except (KeyError, RuntimeError) as error:
         raise InputError(
-            f"The run's {RECORD} names {target}, which is not one of spreadlab's networks or "
-            f"parts. If it is yours, pass it to spreadlab.load as {section}_class."
-        )
-    with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's draws
-        return found(**arguments, **more)
-
-
-def _own_class(target: str, kind: type[Part]) -> type[Part] | None:
-    found = hydra.utils.get_object(target) if target.startswith("spreadlab.") else None
-    is_of_kind = isinstance(found, type) and issubclass(found, kind)
-    return found if is_of_kind and found.__module__.startswith("spreadlab.") else None
+            f"The weights in {path} do not fit the run's {type(module).__name__}. Restore the "
+            "run's own file, or the class as it was when the run was trained."
+        ) from error
+    return module.eval()

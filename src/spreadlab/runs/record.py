@@ -9,10 +9,11 @@ from typing import Any
 
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
+from spreadlab.runs.migrations import RECORD_FORMAT, require_known_format
 
 RUNS = Path("runs")
 RECORD = "result.json"
-FORMAT = 1
+SAMPLER = "sampler.pt"
 PACKAGES = (
     "spreadlab",
     "torch",
@@ -45,16 +46,8 @@ def read_record(path: Path) -> dict[str, Any]:
             "If the run was interrupted, give its command again."
         )
     record = read_mapping(path)
-    require_known_format(path, record)
+    require_known_format(record, RECORD_FORMAT, path)
     return record
-
-
-def require_known_format(path: Path, content: dict[str, Any]) -> None:
-    if content.get("format") != FORMAT:
-        raise InputError(
-            f"{path} has format {content.get('format')}, and this release reads format {FORMAT}. "
-            "Upgrade spreadlab."
-        )
 
 
 def code_provenance() -> dict[str, Any]:

@@ -1,44 +1,48 @@
 """The one way from a configuration to a finished run."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from omegaconf import DictConfig
+from pytorch_lightning.loggers import Logger
 
-from spreadlab.files import digest, write_json
-from spreadlab.runs.checkpoints import (
-    SAMPLER,
-    checkpoints_in,
-    latest_checkpoint,
-    load_checkpoint,
-    save_tensors,
-)
+from spreadlab.errors import InputError
+from spreadlab.files import write_json
 from spreadlab.runs.config import as_dict, build
 from spreadlab.runs.directory import claim
-from spreadlab.runs.experiment import Experiment, Stage
-from spreadlab.runs.fitting import fit
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import write_history
+from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.runs.identity import settings_of
 from spreadlab.runs.job import Job, plan_job
-from spreadlab.runs.module import ResumableModule
-from spreadlab.runs.ranks import assembled
-from spreadlab.runs.record import FORMAT, RECORD, code_provenance, read_record
-from spreadlab.runs.team import Team
-from spreadlab.runs.tracking import Tracker
+from spreadlab.runs.migrations import RECORD_FORMAT
+from spreadlab.runs.monitoring import build_callbacks, check_optimized_metric
+from spreadlab.runs.record import RECORD, SAMPLER, code_provenance, read_record
+from spreadlab.runs.stages import stage_folder, stage_settings
+from spreadlab.training.checkpoints import (
+    checkpoint_path,
+    checkpoints_in,
+    load_checkpoint,
+    save_checkpoint,
+)
+from spreadlab.training.distributed import on_rank_zero, rank
+from spreadlab.training.fit import Training, fit, try_out
+from spreadlab.training.history import write_history
+from spreadlab.training.launch import cluster_environment, launch, process_group
+from spreadlab.training.loggers import RunLogger, log_history, log_pictures
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """After a `fast_dev_run` the folder is not written, and the record has only `metrics`."""
+
     folder: Path
     record: dict[str, Any]
 
@@ -49,133 +53,129 @@ def train(cfg: DictConfig) -> FinishedRun:
     `cfg` comes from `spreadlab.runs.config.compose`.
     """
     job = plan_job(cfg)
-    hardware = job.hardware(job.team)
-    experiment = job.experiment(hardware)
-    with assembled(job.team, partial(_follow, job)):
-        take_part = _lead if job.team.leads else _assist
-        return FinishedRun(job.folder, take_part(job, experiment, hardware))
+    if job.world_size > 1 and not cluster_environment():
+        return FinishedRun(job.folder, launch(partial(_run, job), job.world_size))
+    return FinishedRun(job.folder, _run(job))
 
 
-def _lead(job: Job, experiment: Experiment, hardware: Hardware) -> dict[str, Any]:
-    cfg, folder, team = job.cfg, job.folder, hardware.team
-    tracker: Tracker = build(cfg.logger)
-    with claim(folder, as_dict(cfg), experiment.fingerprints(), job.overrides):
-        if team.from_leader((folder / RECORD).exists()):
-            log.info("%s is already finished.", folder)
-        else:
-            log.info("Running %s.", folder)
-            with _tracking(tracker, folder, cfg):
-                record = _complete(cfg, experiment, hardware, folder, tracker)
-                write_json(folder / RECORD, record | {"overrides": job.overrides})
-        return team.from_leader(read_record(folder / RECORD))
+def _run(job: Job) -> dict[str, Any]:
+    """What every rank does. Rank 0 alone writes files, logs and evaluates."""
+    cfg, folder, code = job.cfg, job.folder, code_provenance()  # the checkout may move on
+    experiment = job.experiment()
+    training = experiment.training and replace(
+        experiment.training, callbacks=build_callbacks(cfg, experiment.training)
+    )
+    if not training and (cfg.get("callbacks") or cfg.trainer.fast_dev_run or cfg.trainer.profiler):
+        raise InputError(f"{cfg.experiment} has no steps for callbacks, a profiler or a fast run.")
+    check_optimized_metric(cfg, experiment, training)
+    with process_group(experiment.hardware), ExitStack() as stack:
+        if training and cfg.trainer.fast_dev_run:
+            return {"metrics": try_out(training, cfg)}
+        claimed = claim(folder, as_dict(cfg), experiment.fingerprints(), experiment.length_key)
+        finished = on_rank_zero(lambda: stack.enter_context(claimed))
+        if rank() == 0:
+            log.info("%s is already finished." if finished else "Running %s.", folder)
+        # A W&B sweep waits for the metrics of each job that it starts, even of a finished one.
+        if not finished or "WANDB_SWEEP_ID" in os.environ:
+            logger = stack.enter_context(_logging(cfg)) if rank() == 0 else None
+            if training:
+                _train(training, experiment, job, logger)
+            if finished:
+                _log_result(logger, read_record(folder / RECORD), folder)
+            else:
+                on_rank_zero(lambda: _evaluate(experiment, job, logger, code))
+        return on_rank_zero(lambda: read_record(folder / RECORD))
 
 
-def _assist(job: Job, experiment: Experiment, hardware: Hardware) -> dict[str, Any]:
-    """What `_lead` does, less all that touches a file. The leader sends what it reads."""
-    finished = hardware.team.from_leader(False)
-    if not finished and (module := experiment.module()):
-        _train_module(module, experiment, job.cfg, job.folder, Tracker())
-    return hardware.team.from_leader({})
+def _train(training: Training, experiment: Experiment, job: Job, logger: Logger | None) -> None:
+    cfg, folder, hardware = job.cfg, job.folder, experiment.hardware
+    if rank() == 0:
+        device = "GPU" if hardware.device.type == "cuda" else "CPU"
+        ranks = f", on {job.world_size} ranks" if job.world_size > 1 else ""
+        log.info("Training on the %s in %s%s.", device, hardware.precision, ranks)
+    if (stage := experiment.first_stage) and not on_rank_zero(lambda: checkpoints_in(folder)):
+        config, data = as_dict(cfg), {"data": experiment.fingerprints()["data"]}
+        shared = stage_folder(folder, config, data, stage.label)
+
+        def hand_over() -> None:
+            last = load_checkpoint(checkpoints_in(shared)[-1])
+            first = training.module.continue_from(last, shared.name)
+            save_checkpoint(checkpoint_path(folder, first["step"]), first)
+
+        with ExitStack() as stack:
+            claimed = claim(shared, stage_settings(config), data, wait=True)
+            on_rank_zero(lambda: stack.enter_context(claimed))
+            fit(replace(stage, label="first stage"), cfg, shared, folder, logger)
+            on_rank_zero(hand_over)
+    fit(training, cfg, folder, folder, logger)
 
 
-def _follow(job: Job, team: Team) -> None:
-    hardware = job.hardware(team)
-    _assist(job, job.experiment(hardware), hardware)
-
-
-@contextmanager
-def _tracking(tracker: Tracker, folder: Path, cfg: DictConfig) -> Iterator[None]:
-    succeeded = False
-    tracker.start(folder, settings_of(cfg))
-    try:
-        yield
-        succeeded = True
-    finally:
-        tracker.finish(succeeded)
-
-
-def _complete(
-    cfg: DictConfig, experiment: Experiment, hardware: Hardware, folder: Path, tracker: Tracker
-) -> dict[str, Any]:
-    code = code_provenance()  # now, because the checkout may move on while this trains
-    training: dict[str, Any] = {"precision": hardware.precision, "parent": None, "steps": 0}
-    seconds = {"first_stage": 0.0, "training": 0.0}
-    if module := experiment.module():
-        _train_module(module, experiment, cfg, folder, tracker)
-        training |= {"precision": "+".join(module.precisions), "steps": module.step}
-        seconds["training"] = module.seconds
-        if module.parent:
-            training["parent"] = module.parent["name"]
-            seconds["first_stage"] = float(module.parent["seconds"])
-
+def _evaluate(
+    experiment: Experiment, job: Job, logger: Logger | None, code: dict[str, Any]
+) -> None:
     started = time.monotonic()
-    outcome = experiment.evaluate(folder)
+    outcome = experiment.evaluate(job.folder)
     if outcome.sampler:
-        save_tensors(folder / SAMPLER, {"model": outcome.sampler.state_dict()})
+        save_checkpoint(job.folder / SAMPLER, {"model": outcome.sampler.state_dict()})
     if outcome.history:
-        write_history(folder, outcome.history)
-        tracker.log_history(outcome.history)
-    tracker.log_pictures(outcome.pictures)
-    tracker.log_result(outcome.metrics)
-    seconds["evaluation"] = time.monotonic() - started
+        write_history(job.folder, outcome.history)
+        log_history(logger, outcome.history)
+    record = _record(job, experiment, outcome, code, time.monotonic() - started)
+    write_json(job.folder / RECORD, record)
+    _log_result(logger, record, job.folder)
+
+
+def _record(
+    job: Job, experiment: Experiment, outcome: Outcome, code: dict[str, Any], evaluation: float
+) -> dict[str, Any]:
+    module = experiment.training.module if experiment.training else None
+    hardware, parent = module.hardware if module else experiment.hardware, module and module.parent
+    seconds = {
+        "first_stage": parent["seconds"] if parent else 0.0,
+        "training": module.seconds if module else 0.0,
+        "evaluation": evaluation,
+    }
     seconds["total"] = sum(seconds.values())
     return {
-        "format": FORMAT,
-        "experiment": cfg.experiment,
-        "scale": cfg.scale,
-        "seed": cfg.seed,
+        "format": RECORD_FORMAT,
+        **{key: job.cfg[key] for key in ("experiment", "scale", "seed")},
         "metrics": outcome.metrics,
         "tables": outcome.tables,
+        "notices": outcome.notices,
         "provenance": {
             **code,
             "hardware": hardware.describe(),
-            **training,
+            "precision": "+".join(module.precisions) if module else hardware.precision,
+            "parent": parent["name"] if parent else None,
+            "steps": module.step if module else 0,
             **outcome.provenance,
             "wall_seconds": {part: round(value, 1) for part, value in seconds.items()},
         },
-        "checkpoint": checkpoints_in(folder)[-1].name if module else None,
+        "checkpoint": checkpoint_path(job.folder, module.step).name if module else None,
         "sampler": SAMPLER if outcome.sampler else None,
         "pictures": [path.name for path in outcome.pictures],
-        "settings": settings_of(cfg),
+        "settings": settings_of(job.cfg),
+        "overrides": job.overrides,
     }
 
 
-def _train_module(
-    module: ResumableModule, experiment: Experiment, cfg: DictConfig, folder: Path, tracker: Tracker
-) -> None:
-    hardware, team = module.hardware, module.hardware.team
-    in_team = f", in {team.size} processes" if team.size > 1 else ""
-    device = "GPU" if hardware.device.type == "cuda" else "CPU"
-    log.info("Training on the %s in %s%s.", device, hardware.precision, in_team)
-    if not _resume(module, folder, cfg.seed) and (stage := experiment.first_stage()):
-        stage_folder = _train_stage(stage, cfg, folder, tracker, team)
-        snapshot = load_checkpoint(checkpoints_in(stage_folder)[-1]) if team.leads else {}
-        module.start_from(team.from_leader(snapshot), stage_folder.name)
-    fit(module, folder, cfg.checkpoint, tracker, label=cfg.experiment)
+@contextmanager
+def _logging(cfg: DictConfig) -> Iterator[Logger]:
+    logger, succeeded = build(cfg.logger), False
+    try:
+        logger.log_hyperparams(settings_of(cfg))
+        yield logger
+        succeeded = True
+    finally:
+        if isinstance(logger, RunLogger):
+            logger.close(succeeded)
 
 
-def _train_stage(
-    stage: Stage, cfg: DictConfig, run_folder: Path, tracker: Tracker, team: Team
-) -> Path:
-    stages = Path(str(cfg.stages_dir or run_folder.absolute().parent / "stages")).expanduser()
-    identity = digest([stage.settings, stage.fingerprints])[:8]
-    folder = stages / f"{stage.name}-{cfg.scale}-seed{cfg.seed}-{identity}"
-    claimed = claim(folder, stage.settings, stage.fingerprints, wait=True)
-    with claimed if team.leads else nullcontext():
-        module = stage.module()
-        _resume(module, folder, cfg.seed)
-        fit(module, folder, cfg.checkpoint, tracker, label="first stage")
-    return folder
-
-
-def _resume(module: ResumableModule, folder: Path, seed: int) -> bool:
-    team = module.hardware.team
-    # Seeded afresh, so that training's noise does not depend on what was built before it; and
-    # differently from the weights and in each process, so that it repeats neither's draws.
-    stream = ["training", seed] if team.leads else ["training", seed, team.rank]
-    torch.manual_seed(int(digest(stream), 16))
-    snapshot = team.from_leader(latest_checkpoint(folder) if team.leads else None)
-    if snapshot:
-        module.resume(snapshot)
-        log.info("Found %d of %d steps done in %s.", module.step, module.total_steps, folder)
-    return snapshot is not None
+def _log_result(logger: Logger | None, record: dict[str, Any], folder: Path) -> None:
+    step = record["provenance"]["steps"]
+    log_pictures(logger, [folder / name for name in record["pictures"]], step)
+    if isinstance(logger, RunLogger):
+        logger.log_result(record["metrics"], step)
+    elif logger:
+        logger.log_metrics(record["metrics"], step)
+        logger.finalize("success")

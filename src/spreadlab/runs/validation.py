@@ -1,30 +1,57 @@
 """Checks that hold for any configuration. Ranges are checked by the classes that use them."""
 
 import difflib
+import inspect
 from collections.abc import Iterable
 
 from omegaconf import DictConfig
 
-from spreadlab.errors import InputError, require_count, require_positive
-from spreadlab.runs.config import as_dict, flatten
+from spreadlab.errors import InputError, require_choice, require_count, require_positive
+from spreadlab.runs.config import as_dict
+from spreadlab.runs.presets import flatten, locate
 
 MAX_SEED = 2**32 - 1
 KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list"}
+# What Lightning and its templates call a setting, to the keys that may stand for it here.
+FAMILIAR_KEYS = {
+    "max_epochs": ("schedule.epochs", "iterations"),
+    "min_epochs": ("schedule.epochs", "iterations"),
+    "max_steps": ("schedule.epochs", "iterations"),
+    "limit_train_batches": ("schedule.steps_per_epoch",),
+    "limit_val_batches": ("schedule.validation_images", "schedule.curve_images"),
+    "val_check_interval": ("schedule.steps_per_epoch",),
+    "check_val_every_n_epoch": ("schedule.steps_per_epoch",),
+    "lr": ("schedule.learning_rate",),
+    "data_dir": ("data.root",),
+    "default_root_dir": ("run_dir",),
+    "output_dir": ("run_dir",),
+}
+FAMILIAR_FEATURES = {
+    ("devices", "gpus", "num_nodes", "strategy"): "Several devices need trainer=ddp.",
+    ("ckpt_path", "resume_from_checkpoint"): "To resume a run, give its command again.",
+    ("optimizer",): "The optimiser is chosen with optimiser=adam, adamw or sgd.",
+    ("accumulate_grad_batches",): "One batch is one step: set schedule.batch_size.",
+    ("log_every_n_steps",): "Curves are logged once an epoch: see schedule.steps_per_epoch.",
+    ("num_workers", "pin_memory"): "Batches are cut on the device, without loader processes.",
+}
 
 
 def validate(cfg: DictConfig, defaults: DictConfig) -> None:
     """Refuse keys that nothing would read, and values of another kind than their default's."""
+    if "fid" in cfg.get("callbacks", {}) and "fid" not in cfg:
+        raise InputError(f"callbacks=fid is for a δ-VAE, which {cfg.experiment} does not train.")
     given, expected = flatten(as_dict(cfg)), flatten(as_dict(defaults))
     for key, value in given.items():
-        if key not in expected:
+        if key not in expected and not _is_argument(key, given):
             raise unknown_key(key, expected)
-        kind = KINDS.get(type(expected[key]))
+        kind = KINDS.get(type(expected.get(key)))
         may_be_unlimited = value is None and kind == KINDS[int]
         if kind and KINDS.get(type(value)) != kind and not may_be_unlimited:
             raise InputError(f"{key} is {value!r}. Set it to {kind}.")
     for key in expected.keys() - given.keys():
         raise InputError(f"{key} has been removed, but the experiment needs it. Give it a value.")
 
+    _validate_trainer(cfg.trainer)
     require_count("seed", cfg.seed, at_least=0)
     if cfg.seed > MAX_SEED:
         raise InputError(f"seed is {cfg.seed}. Set it to at most {MAX_SEED}.")
@@ -33,10 +60,39 @@ def validate(cfg: DictConfig, defaults: DictConfig) -> None:
 
 
 def unknown_key(key: str, known: Iterable[str]) -> InputError:
-    known = list(known)
-    same_ending = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
-    nearest = difflib.get_close_matches(key, same_ending, 1, 0) or difflib.get_close_matches(
-        key, known, 1
+    known, name = list(known), key.rpartition(".")[2]
+    same_ending = [other for other in known if f".{other}".endswith(f".{name}")]
+    nearest = (
+        [other for other in FAMILIAR_KEYS.get(name, ()) if other in known]
+        or difflib.get_close_matches(key, same_ending, 1, 0)
+        # The names alone, or a shared section would make any two keys look alike.
+        or [k for k in known if difflib.get_close_matches(name, k.split(".")[-1:], 1, 0.75)]
+        or difflib.get_close_matches(key, known, 1, 0.85)
     )
-    hint = f" Did you mean {nearest[0]}?" if nearest else ""
-    return InputError(f"There is no setting {key}.{hint} Add --cfg job to list the settings.")
+    hints = [hint for names, hint in FAMILIAR_FEATURES.items() if name in names]
+    hints += [f"Did you mean {nearest[0]}?"] if nearest else []
+    advice = [f"There is no setting {key}.", *hints[:1], "Add --cfg job to list the settings."]
+    return InputError(" ".join(advice))
+
+
+def _is_argument(key: str, settings: dict[str, object]) -> bool:
+    """Whether `key`, added with a plus sign, is one that its section's class takes."""
+    section, _, name = key.rpartition(".")
+    target = settings.get(f"{section}._target_")
+    if not target or name in FAMILIAR_KEYS:
+        return False
+    return name in inspect.signature(locate(str(target))).parameters
+
+
+def _validate_trainer(trainer: DictConfig) -> None:
+    if trainer.gradient_clip_val is not None:
+        require_positive("trainer.gradient_clip_val", trainer.gradient_clip_val)
+    if trainer.fast_dev_run not in (None, True, False):
+        require_count("trainer.fast_dev_run", trainer.fast_dev_run)
+    for key, choices in {
+        "gradient_clip_algorithm": ("norm", "value"),
+        "profiler": ("simple", "advanced", "pytorch"),
+        "detect_anomaly": ("true", "false"),
+    }.items():
+        if trainer[key] is not None:
+            require_choice(f"trainer.{key}", str(trainer[key]).lower(), choices)

@@ -40,16 +40,16 @@ class DetailMap(InjectiveMap):
         window: int = 4,
     ):
         super().__init__()
-        require_non_negative("map.sharpening", sharpening)
+        require_non_negative("sharpening", sharpening)
         for weight in contrast:
-            require_non_negative("A weight in map.contrast", weight)
-        require_count("map.window", window, at_least=2)
+            require_non_negative("A weight in contrast", weight)
+        require_count("window", window, at_least=2)
         if window % 2:
-            raise InputError(f"map.window is {window}. Set it to an even number.")
+            raise InputError(f"window is {window}. Set it to an even number.")
         self.channels, rows, columns = shape
         if rows % 2 ** len(contrast) or columns % 2 ** len(contrast):
             raise InputError(
-                f"map.contrast has {len(contrast)} octaves, but {rows}x{columns} images cannot be "
+                f"contrast has {len(contrast)} octaves, but {rows}x{columns} images cannot be "
                 "halved that often. Give fewer weights."
             )
         self.sharpening = float(sharpening)

@@ -25,11 +25,11 @@ class LowRankGaussianNoise(GaussianNoise):
 
     def __init__(self, sigma: float, shape: Sequence[int], rank: int, norm: float | None = None):
         super().__init__(sigma)
-        require_count("spread.rank", rank)
+        require_count("rank", rank)
         if rank > math.prod(shape):
-            raise InputError(f"spread.rank is {rank}. Set it to at most {math.prod(shape)}.")
+            raise InputError(f"rank is {rank}. Set it to at most {math.prod(shape)}.")
         if norm is not None:
-            require_positive("spread.norm", norm)
+            require_positive("norm", norm)
         self.shape = tuple(shape)
         self.norm = norm
         self.weight = nn.Parameter(INITIAL_STD * torch.randn(math.prod(shape), rank))
@@ -42,7 +42,7 @@ class LowRankGaussianNoise(GaussianNoise):
     def sample_like(self, points: Tensor) -> Tensor:
         if (values := math.prod(points.shape[1:])) != len(self.weight):
             raise InputError(
-                f"spread.shape is {list(self.shape)}, but the noise is given {values} values a "
+                f"shape is {list(self.shape)}, but the noise is given {values} values a "
                 f"point. Set it to {list(points.shape[1:])}."
             )
         coefficients = points.new_empty(len(points), self.weight.shape[1]).normal_()

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from spreadlab.errors import InputError, require_choice, require_count, require_positive
+from spreadlab.parts import Part
 from spreadlab.spread.lipschitz import KERNEL_NORMS, KernelNorm
 
 KERNEL_SIZE = 3
 
 
-class InjectiveMap(nn.Module, ABC):
+class InjectiveMap(Part, nn.Module, ABC):
     """A one-to-one map of a batch to a batch of the same shape, or with more channels."""
 
     @abstractmethod
@@ -62,16 +63,16 @@ class ResidualMap(InjectiveMap):
         hidden_channels: Sequence[int] = (),
     ):
         super().__init__()
-        require_positive("map.c", c)
-        require_choice("map.norm", norm, KERNEL_NORMS)
-        require_count("map.blocks", blocks)
+        require_positive("c", c)
+        require_choice("norm", norm, KERNEL_NORMS)
+        require_count("blocks", blocks)
         for width in hidden_channels:
-            require_count("A width in map.hidden_channels", width)
+            require_count("A width in hidden_channels", width)
         slack = KERNEL_NORMS[norm].slack(KERNEL_SIZE)
         if c * slack >= 1:
             raise InputError(
-                f"map.c is {c}, so the map may not be invertible: with map.norm={norm}, c must be "
-                f"below {1 / slack:.4g}. Lower it; map.norm=fourier allows any c below 1."
+                f"c is {c}, so the map may not be invertible: with norm={norm}, c must be "
+                f"below {1 / slack:.4g}. Lower it; norm=fourier allows any c below 1."
             )
         channels, height, width = shape
         widths = (channels, *hidden_channels, channels)

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, constraints
 
 from spreadlab.errors import InputError, require_positive
+from spreadlab.parts import Part
 
 
-class Noise(nn.Module, ABC):
+class Noise(Part, nn.Module, ABC):
     """A density K(r) = exp(−energy(r)) / Z. Tensors are batches: (N, ...) with D numbers a point.
 
     The energy is kept apart from Z because training needs it alone: Z does not depend on the
@@ -63,7 +64,7 @@ class GaussianNoise(Noise):
 
     def __init__(self, sigma: float):
         super().__init__()
-        require_positive("spread.sigma", sigma)
+        require_positive("sigma", sigma)
         self.sigma = float(sigma)
 
     def sample_like(self, points: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ class LaplaceNoise(Noise):
 
     def __init__(self, sigma: float):
         super().__init__()
-        require_positive("spread.sigma", sigma)
+        require_positive("sigma", sigma)
         self.sigma = float(sigma)
 
     def sample_like(self, points: Tensor) -> Tensor:
@@ -121,10 +122,10 @@ class StudentNoise(Noise):
 
     def __init__(self, sigma: float, degrees: float = 3.0):
         super().__init__()
-        require_positive("spread.sigma", sigma)
-        require_positive("spread.degrees", degrees)
+        require_positive("sigma", sigma)
+        require_positive("degrees", degrees)
         if degrees < 1:
-            raise InputError(f"spread.degrees is {degrees}. Below 1, the draws overflow.")
+            raise InputError(f"degrees is {degrees}. Below 1, the draws overflow.")
         self.sigma, self.degrees = float(sigma), float(degrees)
 
     def sample_like(self, points: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from spreadlab.errors import InputError, require_count, require_fraction
 from spreadlab.modes import evaluating
+from spreadlab.parts import Part
 from spreadlab.vimco.bound import alpha_bound
 from spreadlab.vimco.estimator import require_control_variate, surrogate_loss
 from spreadlab.vimco.layers import BernoulliLayer, draw, log_prob
@@ -18,7 +19,7 @@ SAMPLING_BATCH_SIZE = 100
 LEAST_PIXEL_MEAN = 1e-3  # a pixel that is never on in training may be on in a held-out image
 
 
-class SigmoidBeliefNet(nn.Module):
+class SigmoidBeliefNet(Part, nn.Module):
     """p(x, h) and q(h|x) over binary images, with the bound that trains them.
 
     `latents` are the sizes of the stochastic layers, from the image upward. Between any two
@@ -44,13 +45,13 @@ class SigmoidBeliefNet(nn.Module):
     ):
         super().__init__()
         if not latents:
-            raise InputError("model.latents is empty. Give a size for each layer, as in [200].")
-        for name, sizes in {"model.latents": latents, "model.hidden": hidden}.items():
+            raise InputError("latents is empty. Give a size for each layer, as in [200].")
+        for name, sizes in {"latents": latents, "hidden": hidden}.items():
             for size in sizes:
                 require_count(f"A size in {name}", size)
-        require_fraction("model.alpha", alpha)
-        require_count("model.groups", groups)
-        require_count("model.group_size", group_size)
+        require_fraction("alpha", alpha)
+        require_count("groups", groups)
+        require_count("group_size", group_size)
         require_control_variate(groups, group_size)
         self.image_shape = tuple(image_shape)
         self.alpha, self.groups, self.group_size = alpha, groups, group_size

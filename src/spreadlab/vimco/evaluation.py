@@ -17,7 +17,7 @@ CPU_SAMPLES, GPU_SAMPLES = 2_500, 100_000
 def mean_bound(net: SigmoidBeliefNet, pixels: Pixels) -> float:
     """The net's own bound, in nats an image. It favours a small α, so it cannot rank runs."""
     with measuring(net) as device:
-        size = max(1, _samples_at_once(device) // (net.groups * net.group_size))
+        size = images_at_once(net, device)
         bounds = [net.bound(images) for images in batches_of(pixels, size, device)]
     return torch.cat(bounds).mean().item()
 
@@ -36,6 +36,11 @@ def log_likelihoods(net: SigmoidBeliefNet, pixels: Pixels, samples: int) -> Tens
             estimates.append(torch.stack(log_sums).logsumexp(dim=0) - math.log(samples))
             progress.update(len(images))
     return torch.cat(estimates).cpu()
+
+
+def images_at_once(net: SigmoidBeliefNet, device: torch.device) -> int:
+    """The batch size for the net's own bound."""
+    return max(1, _samples_at_once(device) // (net.groups * net.group_size))
 
 
 def _samples_at_once(device: torch.device) -> int:

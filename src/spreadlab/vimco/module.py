@@ -1,50 +1,65 @@
-"""The Lightning shell that trains a belief net."""
+"""The Lightning module that trains a belief net."""
 
 import copy
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from spreadlab.data import ImageSet
-from spreadlab.data.images import fixed_subset
+from spreadlab.errors import require_choice, require_positive
 from spreadlab.grids import save_samples
-from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import Row
-from spreadlab.runs.module import MODEL, ResumableModule
-from spreadlab.runs.optimisers import adam, set_rate
+from spreadlab.training.devices import CPU, Hardware
+from spreadlab.training.history import Row
+from spreadlab.training.module import Batch, TrainingModule
+from spreadlab.training.optimisers import OptimiserFactory
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
-from spreadlab.vimco.evaluation import mean_bound
-from spreadlab.vimco.schedule import Schedule
 
 
-class BeliefNetModule(ResumableModule):
-    """Trains `net`, and holds a copy of it from the epoch that `schedule.keep` chooses."""
+class BeliefNetModule(TrainingModule):
+    """Trains a sigmoid belief net and its proposal by α-VIMCO.
 
+    A batch is binary images (N, C, H, W), or (images, labels). It logs `train_bound` and
+    `validation_bound`, and their negatives as `train_loss` and `validation_loss`. A second
+    validation loader is logged as `test_bound`, and chooses nothing.
+
+    Arguments:
+        net: The model, which is trained in place.
+        learning_rate: It is multiplied by `decay` in each epoch after number `decay_after`.
+        max_gradient_norm: The limit on the gradient's L2 norm, which is how the paper's "sum" is
+            read here. None is no limit.
+        max_gradient_value: The limit on each element, applied after that.
+        keep: The epoch of which `model` is a copy: the "best" by the validation bound, or the
+            "last".
+        optimiser: A class, or any function of the parameters and `lr`.
+        hardware: The precision, compilation and graph replay that `run.py` has chosen.
+    """
+
+    curves = ("train_loss", "train_bound", "validation_loss", "validation_bound")
     headline = ("train_bound", "validation_bound")
 
     def __init__(
         self,
         net: SigmoidBeliefNet,
-        data: ImageSet,
-        schedule: Schedule,
-        hardware: Hardware,
-        seed: int,
+        learning_rate: float = 1e-3,
+        *,
+        decay: float = 1.0,
+        decay_after: int = 0,
+        max_gradient_norm: float | None = 5.0,
+        max_gradient_value: float | None = 1.0,
+        keep: str = "best",
+        optimiser: OptimiserFactory = torch.optim.Adam,
+        hardware: Hardware = CPU,
     ):
-        batches = hardware.batches(data.splits["train"], schedule.batch_size, seed)
-        steps_per_epoch = schedule.steps_per_epoch or batches.steps_per_pass
-        super().__init__(hardware, schedule.epochs, steps_per_epoch)
+        super().__init__(hardware, optimiser)
+        require_positive("learning_rate", learning_rate)
+        require_positive("decay", decay)
+        require_choice("keep", keep, ("best", "last"))
         self.net = net
-        self.kept = copy.deepcopy(net)
-        self.batches = batches
-        self.binarise = data.binarise_afresh
-        self.schedule = schedule
-        self.held_out = {
-            split: fixed_subset(data.splits[split], schedule.curve_images)
-            for split in ("validation", "test")
-        }
-        self._loss = hardware.compiled(self._loss_eagerly)
-        self._update = hardware.captured(self._update_eagerly)
+        self.kept = copy.deepcopy(net).requires_grad_(False).eval()
+        self.learning_rate, self.decay, self.decay_after = learning_rate, decay, decay_after
+        self.max_gradient_norm, self.max_gradient_value = max_gradient_norm, max_gradient_value
+        self.keep = keep
 
     @property
     def model(self) -> SigmoidBeliefNet:
@@ -54,41 +69,62 @@ class BeliefNetModule(ResumableModule):
     def kept_epoch(self) -> int:
         return int(self.history[-1]["kept_epoch"])
 
-    def build_optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        learned = [parameter for parameter in self.net.parameters() if parameter.requires_grad]
-        return {MODEL: adam(learned, self.schedule.learning_rate)}
+    def rate_in(self, epoch: int) -> float:
+        """Epochs count from 1."""
+        return self.learning_rate * self.decay ** max(0, epoch - self.decay_after)
 
-    def advance(self) -> Tensor:
-        set_rate(self.optimisers[MODEL], self.schedule.rate_in(self.epoch + 1))
-        return self._update(self.batches[self.step])
+    def configure_optimizers(self) -> Optimizer:
+        return self.new_optimiser(self.net.parameters(), self.learning_rate)
 
-    def describe_epoch(self, means: list[float]) -> Row:
-        bounds = {name: mean_bound(self.net, pixels) for name, pixels in self.held_out.items()}
-        keep = self.schedule.keep == "last" or all(
-            bounds["validation"] > float(row["validation_bound"]) for row in self.history
-        )
+    def on_train_start(self) -> None:
+        self._loss = self.hardware.compiled(self._loss_eagerly)
+        self._update = self.hardware.captured(self._update_eagerly)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        images = batch if isinstance(batch, Tensor) else batch[0]
+        if len(images) > 1 or not (batch_idx and self.trainer.is_last_batch):
+            super().training_step(images, batch_idx)  # batch norm cannot take a last batch of one
+
+    def update(self, images: Tensor) -> Tensor:
+        self.set_rate(self.rate_in(self.epoch + 1))
+        return self._update(images)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        super().on_before_optimizer_step(optimizer)
+        parameters = optimizer.param_groups[0]["params"]
+        if self.max_gradient_norm is not None:
+            nn.utils.clip_grad_norm_(parameters, self.max_gradient_norm, foreach=True)
+        if self.max_gradient_value is not None:
+            nn.utils.clip_grad_value_(parameters, self.max_gradient_value, foreach=True)
+
+    def validate(self, images: Tensor, loader: int) -> dict[str, Tensor]:
+        bound = self.net.bound(images)
+        if loader:
+            return {"test_bound": bound}
+        return {"validation_bound": bound, "validation_loss": -bound}
+
+    def summarise_epoch(self, means: list[float]) -> Row:
+        bound = self.trainer.callback_metrics.get("validation_bound")
+        earlier = [
+            float(row["validation_bound"]) for row in self.history if "validation_bound" in row
+        ]
+        keep = self.keep == "last" or bound is None or all(bound > other for other in earlier)
         if keep:
             self.kept.load_state_dict(self.net.state_dict())
         return {
-            "learning_rate": self.schedule.rate_in(self.epoch),
-            "train_bound": means[0],
-            **{f"{split}_bound": bound for split, bound in bounds.items()},
-            "kept_epoch": self.epoch if keep else self.kept_epoch,
+            "learning_rate": self.rate_in(self.epoch + 1),
+            "train_loss": means[0],
+            "train_bound": -means[0],
+            "kept_epoch": self.epoch + 1 if keep else self.kept_epoch,
         }
 
     def preview(self, folder: Path) -> list[Path]:
         return [save_samples(self.net, folder)]
 
     def _update_eagerly(self, images: Tensor) -> Tensor:
-        optimiser = self.optimisers[MODEL]
-        loss = self._loss(torch.rand_like(images).lt_(images) if self.binarise else images)
-        loss.backward()
-        bound = -loss.detach()[None]
-        self.hardware.team.pool(self.net, bound, self.batches.share)
-        self.schedule.clip(optimiser.param_groups[0]["params"])
-        optimiser.step()
-        optimiser.zero_grad()
-        return bound
+        loss = self._loss(images)
+        self.descend(loss, self.optimisers[0])
+        return loss.detach()[None]
 
     def _loss_eagerly(self, images: Tensor) -> Tensor:
-        return self.net.loss(images, self.hardware.dtype).mean()
+        return self.net.loss(images, self.layer_dtype).mean()

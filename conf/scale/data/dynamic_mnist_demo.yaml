@@ -1,4 +1,0 @@
-# @package _global_
-data:
-  bundled_sample: true
-  download: false

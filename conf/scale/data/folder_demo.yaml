@@ -1,3 +1,0 @@
-# @package _global_
-data:
-  max_per_split: 256

@@ -1,0 +1,57 @@
+"""Turning a failure that a user can mend into one line and a failing exit."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import OmegaConfBaseException
+
+from spreadlab.errors import SpreadlabError, show_progress
+from spreadlab.runs.config import as_dict, compose
+from spreadlab.runs.presets import flatten
+from spreadlab.runs.validation import unknown_key
+
+
+@contextmanager
+def reporting_errors(
+    interrupted: str = "Interrupted. Give the same command again to resume.",
+    progress: TextIO | None = None,
+) -> Iterator[None]:
+    """For every command: progress as plain lines, and a mendable failure as a line and exit 1."""
+    show_progress(progress)
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        sys.exit(f"Error: {_explain(error)}")
+    except (SpreadlabError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(interrupted)
+
+
+def _explain(error: Exception) -> str:
+    message = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"There is no {group} called {name}. Choose one of: {', '.join(error.options)}."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read the argument {error.override}. Write KEY=VALUE, and quote a value that "
+            """has special characters twice: 'data.root="my data (1)"'."""
+        )
+    # Hydra's advice here is to add the key with a plus sign, after which nothing would read it.
+    if key := re.match(r"Could not override '(.+?)'", message):
+        return str(unknown_key(key[1], _known_keys()))
+    return message.partition("\n")[0]
+
+
+def _known_keys() -> list[str]:
+    """The settings of the experiment and the parts that the command names."""
+    groups = "experiment|callbacks|logger|map|model|optimiser|sampler|spread|trainer"
+    chosen = [word for word in sys.argv if re.match(rf"({groups})=", word)]
+    with suppress(SpreadlabError, HydraException):
+        return list(flatten(as_dict(compose(chosen))))
+    return list(flatten(as_dict(compose(["experiment=mnist_gaussian"]))))

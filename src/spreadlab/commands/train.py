@@ -1,0 +1,77 @@
+"""The command line behind `python run.py` and `spreadlab`."""
+
+import argparse
+import logging
+import os
+import sys
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from spreadlab.commands.errors import reporting_errors
+from spreadlab.commands.help import help_text
+from spreadlab.errors import SpreadlabError
+from spreadlab.runs.config import CONFIG_MODULE, CONFIG_NAME, compose, searching
+from spreadlab.runs.record import RECORD
+from spreadlab.training.signals import Interrupted, pass_on_to_submitit
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are worded here
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flags in (["--help", "-h"], ["--resolve"]):
+        parser.add_argument(*flags, action="store_true")
+    for flags in (["--cfg", "-c"], ["--package", "-p"], ["--config-dir", "-cd"]):
+        parser.add_argument(*flags)
+    options, overrides = parser.parse_known_args()
+    with reporting_errors():
+        if not options.help and options.cfg != "job":
+            hydra.main(f"pkg://{CONFIG_MODULE}", CONFIG_NAME, version_base="1.3")(run_job)()
+            return
+        # Hydra's own answers would show its merge of the files, before the scale is applied.
+        with searching(*filter(None, [options.config_dir])):
+            if options.help:
+                print(help_text())
+            else:
+                cfg = compose([word for word in overrides if not word.startswith("-")])
+                shown = OmegaConf.select(cfg, options.package or "")
+                print(OmegaConf.to_yaml(shown, resolve=options.resolve), end="")
+
+
+def run_job(_: DictConfig) -> float | None:
+    """One run: the whole command, or one job of a sweep, wherever its launcher has sent it."""
+    hydra_cfg = HydraConfig.get()
+    with searching(*hydra_cfg.searchpath):
+        cfg = compose(hydra_cfg.overrides.task)
+        # These take seconds, for which --help and a mistyped name need not wait.
+        from spreadlab.runs.monitoring import optimized_value
+        from spreadlab.runs.train import train
+        from spreadlab.training.devices import tune_process
+
+        tune_process()
+        try:
+            run = train(cfg)
+        except Interrupted as interruption:
+            pass_on_to_submitit(interruption)
+            # Hydra would take any other exception for this job's failure: it would start the
+            # sweep's next job, or report a pre-empted one that SLURM is about to run again.
+            sys.exit(f"Error: {interruption}")
+        except Exception as error:
+            if hydra_cfg.mode == RunMode.MULTIRUN:  # the list at the sweep's end has only messages
+                is_mendable = isinstance(error, SpreadlabError | OSError)
+                log.error("Error: %s", error, exc_info=not is_mendable)
+            raise
+    for notice in run.record.get("notices", []):
+        log.info("%s", notice)
+    for name, value in run.record["metrics"].items():
+        log.info("%-20s %.6g", name, value)
+    if not cfg.trainer.fast_dev_run:
+        log.info("Record: %s", run.folder / RECORD)
+        for picture in reversed(run.record["pictures"]):
+            log.info("Picture: %s", run.folder / picture)
+    name = cfg.optimized_metric
+    return optimized_value(name, run.record["metrics"], run.folder) if name else None

@@ -1,0 +1,101 @@
+"""Lightning data modules, whose training batches follow from the step alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from pytorch_lightning import LightningDataModule, Trainer
+from torch import Tensor
+
+from spreadlab.data.batches import BatchStream
+from spreadlab.data.images import ImageSet, Pixels, to_unit_range
+from spreadlab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A loader that cuts each batch when it is asked for, and draws no random number itself."""
+
+    count: int
+    batch: Callable[[int], Tensor]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.batch, range(self.count))
+
+
+class ImageDataModule(LightningDataModule):
+    """Shuffled passes over the training images, as floats (N, C, H, W) on the Trainer's device.
+
+    Arguments:
+        batch_size: Of a whole batch. Under DDP, each rank gets its part of it.
+        steps_per_epoch: By default, one pass. Passes run on across the ends of epochs.
+        held_out: The images of each validation loader, which every rank reads whole.
+    """
+
+    trainer: Trainer
+
+    def __init__(
+        self,
+        data: ImageSet,
+        batch_size: int,
+        steps_per_epoch: int | None = None,
+        seed: int = 0,
+        held_out: Sequence[Pixels] = (),
+        held_out_batch_size: int = 250,
+    ):
+        super().__init__()
+        self.data = data
+        self.batch_size, self.steps_per_epoch, self.seed = batch_size, steps_per_epoch, seed
+        self.held_out, self.held_out_batch_size = held_out, held_out_batch_size
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        place = trainer.strategy.root_device, trainer.global_rank, trainer.world_size
+        self.stream = BatchStream(self.data.splits["train"], self.batch_size, self.seed, *place)
+        # DDP takes the plain mean of the ranks' gradients, though their parts may differ in size.
+        self.loss_weight = self.stream.share * trainer.world_size
+
+    def teardown(self, stage: str) -> None:
+        del self.stream  # on a GPU it holds all the training images
+
+    def train_dataloader(self) -> Batches:
+        return Batches(self.steps_per_epoch or self.stream.steps_per_pass, self._next_batch)
+
+    def val_dataloader(self) -> list[Batches]:
+        return [self._in_order(pixels) for pixels in self.held_out if len(pixels)]
+
+    def _next_batch(self, _: int) -> Tensor:
+        images = self.stream[self.trainer.global_step]
+        return torch.rand_like(images).lt_(images) if self.data.binarise_afresh else images
+
+    def _in_order(self, pixels: Pixels) -> Batches:
+        size = self.held_out_batch_size
+        return Batches(-(-len(pixels) // size), lambda i: to_unit_range(pixels[i * size :][:size]))
+
+
+class FullBatchDataModule(LightningDataModule):
+    """All of `points` as the one batch of every epoch."""
+
+    trainer: Trainer
+
+    def __init__(self, points: Tensor):
+        super().__init__()
+        self.points = points
+
+    def train_dataloader(self) -> Batches:
+        points = self.points.to(self.trainer.strategy.root_device)
+        return Batches(1, lambda _: points)
+
+    def val_dataloader(self) -> list[Batches]:
+        return []
+
+
+def require_two_a_rank(batch_size: int, world_size: int) -> None:
+    if batch_size < 2 * world_size:
+        raise InputError(
+            f"A batch of {batch_size} gives some of the {world_size} ranks fewer than two "
+            "images. Raise schedule.batch_size, or use fewer devices."
+        )

@@ -1,0 +1,83 @@
+"""Describing a network, noise or map as plain data, and building it again without running code."""
+
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from importlib import import_module
+from typing import Any, Self
+
+from torch.optim import Optimizer
+
+from spreadlab.errors import InputError
+
+# A stored description can name only the classes that these packages export.
+PACKAGES = ("spreadlab.spread", "spreadlab.delta_vae", "spreadlab.ica", "spreadlab.vimco")
+OPTIMISERS = "torch.optim"
+
+
+class ForeignPart(InputError):
+    """A description names a class that is not spreadlab's."""
+
+    def __init__(self, target: str):
+        super().__init__(target)
+        self.target = target
+
+
+class Part:
+    """An object that remembers its constructor's arguments, so that it can be described."""
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        part = super().__new__(cls)
+        vars(part)["_arguments"] = positional, named
+        return part
+
+
+def arguments_of(part: Part) -> dict[str, Any]:
+    positional, named = vars(part)["_arguments"]
+    names = list(inspect.signature(type(part).__init__).parameters)[1:]
+    return dict(zip(names, positional, strict=False)) | named
+
+
+def describe(value: Any) -> Any:
+    """`value` as primitives, with each class under `_target_` as in a config.
+
+    >>> from spreadlab.spread import LaplaceNoise
+    >>> describe(LaplaceNoise(0.3))
+    {'_target_': 'spreadlab.spread.noise.LaplaceNoise', 'sigma': 0.3}
+    """
+    if hasattr(value, "tolist"):  # an array, or one of NumPy's numbers
+        return value.tolist()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, type):
+        value = partial(value)
+    if isinstance(value, partial):
+        target, arguments = value.func, value.keywords | {"_partial_": True}
+    else:
+        target, arguments = type(value), arguments_of(value) if isinstance(value, Part) else {}
+    described = {name: describe(argument) for name, argument in arguments.items()}
+    return {"_target_": f"{target.__module__}.{target.__qualname__}", **described}
+
+
+def rebuild(description: Any, **more: object) -> Any:
+    """The object that `describe` or a config gave, if all its classes are spreadlab's parts."""
+    if isinstance(description, list):
+        return [rebuild(item) for item in description]
+    if not isinstance(description, Mapping) or "_target_" not in description:
+        return description
+    target = own_class(str(description["_target_"]))
+    arguments = {k: rebuild(v) for k, v in description.items() if not k.startswith("_")} | more
+    return partial(target, **arguments) if description.get("_partial_") else target(**arguments)
+
+
+def own_class(target: str) -> type:
+    """The part or optimiser called `target`. Only a package is imported, never the module named."""
+    name = target.rpartition(".")[2]
+    for package in (*PACKAGES, OPTIMISERS):
+        if target.startswith(f"{package}.") and name in import_module(package).__all__:
+            found = getattr(import_module(package), name)
+            if isinstance(found, type) and issubclass(found, Part | Optimizer):
+                return found
+    raise ForeignPart(target)

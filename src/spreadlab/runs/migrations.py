@@ -1,0 +1,96 @@
+"""Everything that a stored run needs in order to open in this release.
+
+When a setting is added, list it here with the value that does what earlier runs did. When a
+checkpoint's layout changes, raise its format and convert the one before.
+"""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from spreadlab.errors import InputError
+
+RECORD_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+
+# The first stages of format 1 were named without these, and keep their names.
+TRAINING_SETTINGS = {
+    "optimiser._target_": "torch.optim.Adam",
+    "optimiser.betas": [0.9, 0.999],
+    "optimiser.eps": 1e-8,
+    "optimiser.weight_decay": 0,
+    "trainer.gradient_clip_val": None,
+    "trainer.gradient_clip_algorithm": None,
+}
+ADDED_SETTINGS = TRAINING_SETTINGS | {
+    "averaging.power": None,
+    "fid.exact": True,
+    "fid.prior": True,
+    "sampler._target_": "spreadlab.delta_vae.PriorSampler",
+}
+ADDED_MEASUREMENTS = ("inspection.samples",)  # runs from before these have no value to compare
+
+
+def migrate_settings(stored: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
+    """`stored`, with those of `current`'s keys that were added since. Both are flat."""
+    added = ADDED_SETTINGS | {key: current.get(key) for key in ADDED_MEASUREMENTS}
+    return {key: value for key, value in added.items() if key in current} | stored
+
+
+def without_added_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """A first stage's settings, less those of `TRAINING_SETTINGS` that are at their defaults."""
+    kept = {
+        section: {
+            key: value
+            for key, value in values.items()
+            if (f"{section}.{key}", value) not in TRAINING_SETTINGS.items()
+        }
+        for section, values in settings.items()
+        if isinstance(values, dict)
+    }
+    return {section: values for section, values in (settings | kept).items() if values != {}}
+
+
+def migrate_checkpoint(checkpoint: Any, path: Path) -> dict[str, Any]:
+    """Also for `sampler.pt`, which holds only a `model`."""
+    require_known_format(checkpoint, CHECKPOINT_FORMAT, path)
+    if checkpoint["format"] == 1 and "weights" in checkpoint:
+        return _checkpoint_from_format_1(checkpoint)
+    return checkpoint
+
+
+def require_known_format(content: Any, newest: int, path: Path) -> None:
+    found = content.get("format") if isinstance(content, dict) else None
+    if found is None:
+        raise InputError(f"{path} was not written by spreadlab. Restore the run's own file.")
+    if found not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format {found}, and this release reads up to format {newest}. "
+            "Upgrade spreadlab."
+        )
+
+
+def _checkpoint_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 was not a Lightning checkpoint, and its steps measured other things."""
+    history, parent = old["history"], old["parent"]
+    if parent:
+        parent = parent | {"epochs": sum(row["step"] <= parent["steps"] for row in history)}
+    states = [old["random_state"], *old.get("followers_random_states", [])]
+    totals = old["epoch_totals"]
+    if totals.shape == (2,):  # a δ-VAE's two terms, which now follow their sum
+        totals = totals.new_tensor([totals.sum(), *totals])
+    elif totals.shape == (1,) and old["optimisers"]:  # a belief net's bound, now its negative
+        totals = -totals
+    elif totals.shape == (1,):  # EM's, which is zero because each step ends an epoch
+        totals = totals.sum()
+    return {
+        "format": CHECKPOINT_FORMAT,
+        "pytorch-lightning_version": version("pytorch-lightning"),
+        "state_dict": old["weights"],
+        "optimizer_states": [{"state": state} for state in old["optimisers"].values()],
+        "lr_schedulers": [],
+        "ranks": [{"random_state": state, "epoch_totals": totals} for state in states],
+        "parent": parent,
+        "stopped_early": False,
+        **{key: old[key] for key in ("model", "step", "history", "seconds", "precisions")},
+    }

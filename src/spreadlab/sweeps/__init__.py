@@ -1,1 +1,0 @@
-"""Running the jobs of a sweep side by side on one machine."""

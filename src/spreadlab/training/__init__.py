@@ -1,0 +1,1 @@
+"""What Lightning needs to train a run. It knows no model family by name."""

@@ -1,0 +1,145 @@
+"""What happens around a run's steps: saving, stopping on a signal, and showing progress."""
+
+import logging
+import math
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from spreadlab.training.checkpoints import checkpoint_path, checkpoints_in
+from spreadlab.training.distributed import all_gather, on_any_rank
+from spreadlab.training.history import write_history
+from spreadlab.training.loggers import log_pictures
+from spreadlab.training.signals import Interrupted
+
+log = logging.getLogger(__name__)
+
+REPORTS_PER_STAGE = 10
+SECONDS_BETWEEN_PREVIEWS = 30
+SECONDS_BETWEEN_HISTORIES = 2  # the file is rewritten whole, and an epoch can take milliseconds
+
+
+class Checkpointer(Checkpoint):
+    """Saves at the start, by time, by epoch, on a signal and at the end; and writes the history.
+
+    After an epoch's last batch it waits for the epoch's end, whose hooks a resumed run would skip.
+    """
+
+    def __init__(self, folder: Path, every_seconds: float, every_epochs: int):
+        self.folder = folder
+        self.every_seconds = every_seconds
+        self.every_epochs = every_epochs
+        self.received: set[int] = set()
+        self._history_written_at = -math.inf
+
+    def on_signal(self, number: int, _frame: object) -> None:
+        """Only takes note, because a step that is cut short cannot be resumed."""
+        self.received |= {number}
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._saved_at = time.monotonic()
+        if not trainer.ckpt_path:
+            self._save(trainer, module)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if not trainer.is_last_batch:
+            self._check(trainer, module, due=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        waited = time.monotonic() - self._history_written_at
+        if trainer.is_global_zero and waited >= SECONDS_BETWEEN_HISTORIES:
+            write_history(self.folder, module.history)
+            self._history_written_at = time.monotonic()
+        due = _is_finished(trainer, module) or module.epoch % self.every_epochs == 0
+        self._check(trainer, module, due)
+
+    def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["stopped_early"] = trainer.should_stop
+
+    def stop_if_signalled(self, step: int) -> None:
+        """A signal to any one rank stops them all, at the same step."""
+        if received := sorted(set().union(*all_gather(set(self.received)))):
+            raise Interrupted(
+                f"Stopped by {signal.Signals(received[0]).name} and saved at step {step}. "
+                "Give the same command again to resume.",
+                received,
+            )
+
+    def _check(self, trainer: Trainer, module: Any, due: bool) -> None:
+        overdue = time.monotonic() - self._saved_at >= self.every_seconds
+        due, signalled = on_any_rank(due or overdue, bool(self.received))
+        if due or signalled:
+            self._save(trainer, module)
+        if signalled:
+            self.stop_if_signalled(module.step)
+
+    def _save(self, trainer: Trainer, module: Any) -> None:
+        now = time.monotonic()
+        module.seconds += now - self._saved_at
+        self._saved_at = now
+        path = checkpoint_path(self.folder, module.step)
+        trainer.save_checkpoint(path, weights_only=False)
+        if trainer.is_global_zero:  # only now that the new one is safely on disk
+            kept = 1 if _is_finished(trainer, module) else 2
+            for old in [other for other in checkpoints_in(self.folder) if other <= path][:-kept]:
+                old.unlink()
+
+
+class Preview(Callback):
+    """Draws the module's pictures into `folder`, at the start and then by time.
+
+    The logger gets the newest at most ten times a stage.
+    """
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._epochs = _report_epochs(trainer)
+        self._draw(module)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if time.monotonic() - self._drawn_at >= SECONDS_BETWEEN_PREVIEWS:
+            self._draw(module)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.current_epoch + 1 in self._epochs:
+            log_pictures(trainer.logger, self._unsent, module.step)
+            self._unsent = []
+
+    def _draw(self, module: Any) -> None:
+        self._drawn_at = time.monotonic()
+        self._unsent: list[Path] = module.preview(self.folder)
+
+
+class ProgressLines(Callback):
+    """Ten lines a stage, in place of the progress bar when the output is not a terminal."""
+
+    def __init__(self, label: str):
+        self.label = label
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._epochs = _report_epochs(trainer)
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        """Reports the epoch before, whose loss a callback cannot yet see at its end."""
+        if module.epoch in self._epochs:
+            row = module.history[-1]
+            shown = ", ".join(f"{name} {row[name]:.4g}" for name in module.headline if name in row)
+            log.info("%s: epoch %d/%d, %s", self.label, module.epoch, trainer.max_epochs, shown)
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self.on_train_epoch_start(trainer, module)
+
+
+def _is_finished(trainer: Trainer, module: Any) -> bool:
+    return trainer.should_stop or module.epoch == trainer.max_epochs
+
+
+def _report_epochs(trainer: Trainer) -> range:
+    first, last = trainer.current_epoch, trainer.max_epochs or 0
+    return range(last, first, -max(1, (last - first) // REPORTS_PER_STAGE))

@@ -1,0 +1,102 @@
+"""Checkpoint files: tensors and primitives only, so that loading one runs no code."""
+
+import io
+import logging
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.io import CheckpointIO
+
+from spreadlab.errors import InputError
+from spreadlab.files import atomic_write
+from spreadlab.runs.migrations import CHECKPOINT_FORMAT, migrate_checkpoint
+
+log = logging.getLogger(__name__)
+
+Checkpoint = dict[str, Any]
+
+
+class DamagedCheckpoint(InputError):
+    pass
+
+
+class AtomicCheckpointIO(CheckpointIO):
+    """Writes beside the target and renames, where Lightning's own would copy from TMPDIR."""
+
+    def save_checkpoint(self, checkpoint: Checkpoint, path: Any, *_: Any, **__: Any) -> None:
+        # The loops' counters are Lightning's private layout, and follow from the step anyway.
+        save_checkpoint(Path(path), {k: v for k, v in checkpoint.items() if k != "loops"})
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> Checkpoint:
+        return load_checkpoint(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink()
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:09d}.ckpt"
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("step-*.ckpt"))
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    # Through memory, because torch.save hides a full disk behind an error of its own.
+    content = io.BytesIO()
+    torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, content)
+    with atomic_write(path) as file:
+        file.write(content.getbuffer())
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except (RuntimeError, EOFError, LookupError, OSError, ValueError, pickle.PickleError) as error:
+        raise DamagedCheckpoint(f"{path} is missing, damaged or not a checkpoint.") from error
+    return migrate_checkpoint(checkpoint, path)
+
+
+def latest_checkpoint(folder: Path) -> Path | None:
+    """The newest checkpoint in `folder` that can be read, or None if it has none at all."""
+    paths = checkpoints_in(folder)
+    for path in reversed(paths):
+        try:
+            load_checkpoint(path)
+            return path
+        except DamagedCheckpoint as error:
+            log.warning("%s", error)
+    if paths:
+        raise InputError(f"No checkpoint in {folder} can be read. Delete it to start again.")
+    return None
+
+
+def loops_at(step: int, epoch: int, batch: int) -> dict[str, Any]:
+    """Lightning's loop counters after `step` steps: `epoch` whole epochs and `batch` more."""
+
+    def progress(total: int, current: int, **changes: int) -> dict[str, Any]:
+        stages = ("ready", "started", "processed", "completed")
+        counts = {"total": total, "current": current}
+        return {name: dict.fromkeys(stages, count) | changes for name, count in counts.items()}
+
+    steps = {"ready": step, "completed": step}
+    batches = progress(step, batch) | {"is_last_batch": False}
+    return {
+        "fit_loop": {
+            # An epoch that is ready but not started is taken up with its hooks, at `batch`.
+            "epoch_progress": progress(epoch, epoch, ready=epoch + bool(batch)),
+            "epoch_loop.state_dict": {"_batches_that_stepped": step},
+            "epoch_loop.batch_progress": batches,
+            "epoch_loop.manual_optimization.optim_step_progress": {
+                "total": steps,
+                "current": steps,
+            },
+        },
+        **{f"{name}_loop": {} for name in ("validate", "test", "predict")},
+    }

@@ -1,0 +1,168 @@
+"""Starting a run's ranks with `elastic_launch`, or joining those of srun or torchrun."""
+
+import itertools
+import logging
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from omegaconf import DictConfig
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher import LaunchConfig, elastic_launch
+
+from spreadlab.errors import InputError, require_count
+from spreadlab.training.devices import Hardware
+from spreadlab.training.distributed import RankFailed, naming_lost_ranks
+from spreadlab.training.signals import STOP_SIGNALS, Interrupted, listening
+
+CPU_RANKS = 2
+# The others wait while rank 0 evaluates, or waits for a first stage. gloo notices at once when a
+# process dies, so a long limit hides nothing.
+TIMEOUT = timedelta(days=7)
+
+Result = TypeVar("Result")
+_groups = itertools.count()
+
+
+class SrunEnvironment(SLURMEnvironment):
+    """The tasks of one srun step, however they were asked for. Requeueing is left to submitit."""
+
+    def __init__(self) -> None:
+        self.auto_requeue = False
+
+    @property
+    def main_port(self) -> int:
+        step = 37 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ.get("SLURM_STEP_ID", 0))
+        return int(os.environ.get("MASTER_PORT", 15_000 + step % 10_000))
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """`count_ranks` has checked them against the step, not against the allocation."""
+
+
+def cluster_environment() -> ClusterEnvironment | None:
+    """The launcher that started this process as one of several ranks, if any did."""
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    # Of the step: a batch script sees the allocation's number of tasks, and is only one process.
+    return SrunEnvironment() if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None
+
+
+def count_ranks(trainer: DictConfig) -> int:
+    """The world size. Results depend on the numbers, so they replace `auto` in `trainer`."""
+    if "devices" not in trainer:
+        return 1
+    if environment := cluster_environment():
+        started = environment.world_size()
+        nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ["SLURM_STEP_NUM_NODES"])
+        _fill_in(trainer, num_nodes=nodes, devices=started // nodes)
+        if trainer.devices * trainer.num_nodes != started:
+            raise InputError(
+                f"trainer.devices={trainer.devices} and trainer.num_nodes={trainer.num_nodes} do "
+                f"not make the {started} processes that were started. Set both to auto."
+            )
+        return started
+    gpus = 0 if trainer.accelerator == "cpu" else torch.cuda.device_count()
+    _fill_in(trainer, num_nodes=1, devices=gpus or CPU_RANKS)
+    if trainer.num_nodes > 1 or int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) > 1:
+        raise InputError(
+            "Several nodes need a process started for each device: by srun, by torchrun, or with "
+            "hydra/launcher=slurm hydra.launcher.nodes=N hydra.launcher.tasks_per_node=GPUS."
+        )
+    if 0 < gpus < trainer.devices:
+        raise InputError(f"trainer.devices is {trainer.devices}, but PyTorch finds {gpus} GPUs.")
+    return trainer.devices
+
+
+def launch(work: Callable[[], Result], ranks: int) -> Result:
+    """Do `work` in each of `ranks` new processes, and return or raise what rank 0 did.
+
+    They are sent `work` itself. Lightning's launcher would give them the command line, and each
+    would then repeat a whole sweep.
+    """
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    # `listening` only puts back the handlers, which the launcher replaces for good.
+    with tempfile.TemporaryDirectory() as scratch, listening(lambda *_: None):
+        folder, threads = Path(scratch), max(1, torch.get_num_threads() // ranks)
+        (folder / "work").write_bytes(pickle.dumps((sys.path, threads, pickle.dumps(work))))
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=ranks,
+            run_id=folder.name,
+            rdzv_backend="c10d",
+            rdzv_endpoint="127.0.0.1:0",
+            local_addr="127.0.0.1",
+            max_restarts=0,
+            logs_specs=DefaultLogsSpecs(scratch),
+            signals_to_handle=",".join(number.name for number in STOP_SIGNALS),
+        )
+        failure: Exception = RankFailed("A rank was killed. Give the same command again to resume.")
+        received = []
+        try:
+            worker = ["-u", "-m", "spreadlab.training.worker", scratch, str(os.getpid())]
+            elastic_launch(config, sys.executable)(*worker)
+        except SignalException as stop:
+            received = [stop.sigval]
+            failure = Interrupted("Stopped. Give the same command again to resume.", received)
+        except ChildFailedError:
+            pass
+        outcomes = [pickle.loads(path.read_bytes()) for path in sorted(folder.glob("outcome-*"))]
+    # A rank's own error says more than the others' having lost it.
+    for outcome in outcomes:
+        if isinstance(outcome, Exception) and not isinstance(outcome, RankFailed):
+            raise outcome
+    if received or len(outcomes) < ranks or isinstance(outcomes[0], RankFailed):
+        raise failure
+    return outcomes[0]
+
+
+@contextmanager
+def process_group(hardware: Hardware) -> Iterator[None]:
+    """Connect the ranks for one job. `DDPStrategy` then finds the group in place."""
+    if hardware.world_size == 1 or not (environment := cluster_environment()):
+        yield
+        return
+    rank, size = environment.global_rank(), environment.world_size()
+    store = _store(environment.main_address, environment.main_port, rank, size)
+    dist.init_process_group(
+        # Only gradients go through NCCL, which cannot wait long or tell that a process is gone.
+        "cpu:gloo,cuda:nccl" if hardware.device.type == "cuda" else "gloo",
+        store=dist.PrefixStore(f"job{next(_groups)}", store),  # a sweep's jobs share the store
+        rank=rank,
+        world_size=size,
+        timeout=TIMEOUT,
+    )
+    try:
+        with naming_lost_ranks():
+            yield
+    finally:
+        dist.destroy_process_group()
+
+
+def _fill_in(trainer: DictConfig, **found: int) -> None:
+    for key, value in found.items():
+        if trainer[key] == "auto":
+            trainer[key] = value
+        require_count(f"trainer.{key}", trainer[key])
+
+
+@cache
+def _store(address: str, port: int, rank: int, size: int) -> dist.Store:
+    store, *_ = next(dist.rendezvous(f"tcp://{address}:{port}", rank, size))
+    store.set_timeout(TIMEOUT)
+    return dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)

@@ -1,0 +1,266 @@
+"""The base of every Lightning module here."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from pytorch_lightning import Callback, LightningModule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from spreadlab.errors import InputError, SpreadlabError
+from spreadlab.parts import ForeignPart, Part, arguments_of, describe, rebuild
+from spreadlab.training.checkpoints import Checkpoint, loops_at
+from spreadlab.training.devices import CPU, Hardware, random_state, set_random_state
+from spreadlab.training.distributed import all_gather, average_running_statistics
+from spreadlab.training.history import Row
+from spreadlab.training.optimisers import (
+    OptimiserFactory,
+    can_be_captured,
+    make_optimiser,
+    set_rate,
+)
+
+Batch = Tensor | tuple[Tensor, ...] | list[Tensor]
+PROGRESS = ("step", "history", "seconds", "precisions", "parent")  # saved under these names
+
+
+class NonFiniteLoss(SpreadlabError):
+    pass
+
+
+class TrainingModule(Part, LightningModule, ABC):
+    """Takes one step a batch, and can be resumed exactly after any of them.
+
+    A subclass derives its phase and learning rate from `step` and `epoch` alone. It steps its own
+    optimisers, so that a GPU can replay the whole step as one graph.
+
+    Attributes:
+        step: The steps taken so far, a first stage's included.
+        history: One row for each whole epoch so far.
+        parent: The `name`, `steps`, `epochs` and `seconds` of the first stage, if there was one.
+    """
+
+    curves: tuple[str, ...] = ("train_loss", "validation_loss")  # logged in every epoch
+    headline: tuple[str, ...] = curves  # shown with the progress
+    advice_on_divergence = "Try a lower learning rate."
+
+    def __init__(self, hardware: Hardware = CPU, optimiser: OptimiserFactory = torch.optim.Adam):
+        super().__init__()
+        self.automatic_optimization = False
+        self.hardware = hardware if can_be_captured(optimiser) else replace(hardware, capture=False)
+        self.optimiser_factory = optimiser
+        self.step = 0
+        self.history: list[Row] = []
+        self.seconds = 0.0
+        self.precisions: list[str] = []
+        self.parent: dict[str, Any] | None = None
+        self.layer_dtype = hardware.dtype
+        self._totals = torch.zeros(())
+        self._resumed: Checkpoint = {}
+        self._clip_value: float | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this around every hook, 35 times a step, and `nn.Module`'s way is slow.
+        (object if name == "_current_fx_name" else LightningModule).__setattr__(self, name, value)
+
+    @property
+    @abstractmethod
+    def model(self) -> nn.Module:
+        """What the config's `model` section builds, and `spreadlab.load` brings back."""
+
+    @abstractmethod
+    def update(self, inputs: Tensor) -> Tensor:
+        """Take step number `self.step`, and return a vector whose first entry is the loss."""
+
+    @abstractmethod
+    def validate(self, inputs: Tensor, loader: int) -> dict[str, Tensor]:
+        """Named values for each example in a batch of that validation loader."""
+
+    @abstractmethod
+    def summarise_epoch(self, means: list[float]) -> Row:
+        """What to log at an epoch's end, given the means of what `update` returned."""
+
+    def preview(self, folder: Path) -> list[Path]:
+        """Draw pictures of the model as it is now."""
+        return []
+
+    @property
+    def epoch(self) -> int:
+        """The number of whole epochs so far."""
+        return len(self.history)
+
+    def configure_callbacks(self) -> list[Callback]:
+        # Lightning is about to refuse clipping, because it steps no optimiser here. This module
+        # does the clipping itself, so the value is hidden until `setup`.
+        self._clip_value, self.trainer.gradient_clip_val = self.trainer.gradient_clip_val, None
+        return []
+
+    def setup(self, stage: str) -> None:
+        self.trainer.gradient_clip_val = self._clip_value
+
+    def new_optimiser(self, parameters: Iterable[nn.Parameter], rate: float) -> Optimizer:
+        learning = [parameter for parameter in parameters if parameter.requires_grad]
+        # A fused optimiser undoes float16's loss scaling too late for the clipping.
+        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
+        return make_optimiser(self.optimiser_factory, learning, rate, fused)
+
+    def on_fit_start(self) -> None:
+        rank, resumed, self._resumed = self.global_rank, self._resumed, {}
+        # Only the moments: the rates are this module's, and other options follow from the device.
+        for optimiser, state in zip(
+            self.trainer.optimizers, resumed.get("moments", []), strict=False
+        ):
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        if rank < len(resumed.get("ranks", [])):
+            self._totals = resumed["ranks"][rank]["epoch_totals"]
+            set_random_state(resumed["ranks"][rank]["random_state"], self.device)
+        self._totals = self._totals.to(self.device)
+        self._rate: float | None = None
+        self._loss_weight = getattr(self.trainer.datamodule, "loss_weight", 1)  # type: ignore[attr-defined]
+        self.precisions = sorted({*self.precisions, self.hardware.precision})
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        progress = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total
+        steps_before, device = progress.completed, self.device.type
+        if torch.is_autocast_enabled(device):  # keep the Trainer's mixed precision to the layers
+            self.layer_dtype = torch.get_autocast_dtype(device)
+            with torch.autocast(device, enabled=False):
+                measurements = self.update(_inputs_of(batch))
+        else:
+            measurements = self.update(_inputs_of(batch))
+        self._totals = self._totals + measurements
+        self.step += 1
+        # Lightning's `global_step` would count each of two optimisers, and no replayed graph.
+        progress.ready = progress.completed = steps_before + 1
+        if (interval := self.trainer.log_every_n_steps) and progress.completed % interval == 0:  # type: ignore[attr-defined]
+            self.log("train_loss_step", measurements[0])
+
+    @property
+    def optimisers(self) -> list[Any]:
+        """Lightning's wrappers of what `configure_optimizers` gave."""
+        found = self.optimizers()
+        return found if isinstance(found, list) else [found]
+
+    def set_rate(self, rate: float) -> None:
+        """Set the first optimiser's rate, if the schedule has moved it since the last step."""
+        if rate != self._rate:
+            self._rate = rate
+            set_rate(self.trainer.optimizers[0], rate)
+
+    def descend(self, loss: Tensor, optimiser: Any) -> None:
+        """One step of `optimiser`, which is one of `optimisers`."""
+        self.manual_backward(loss if self._loss_weight == 1 else loss * self._loss_weight)
+        optimiser.step()
+        optimiser.zero_grad()
+        if self.trainer.world_size > 1:
+            average_running_statistics(self)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        if self._clip_value:
+            algorithm = self.trainer.gradient_clip_algorithm
+            self.clip_gradients(optimizer, self._clip_value, algorithm and algorithm.value)
+
+    def on_validation_start(self) -> None:
+        self._training_random_state = random_state(self.device)
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if batch_idx == 0:
+            torch.manual_seed(0)  # the same noise in every epoch, so that the curves are smooth
+        inputs = _inputs_of(batch)
+        with torch.autocast(self.device.type, enabled=False):
+            values = self.validate(inputs, dataloader_idx)
+        for name, value in values.items():
+            self._log(name, value.mean(), batch_size=len(inputs), add_dataloader_idx=False)
+
+    def on_validation_end(self) -> None:
+        set_random_state(self._training_random_state, self.device)
+
+    def on_train_epoch_end(self) -> None:
+        if not (steps := self._steps_in_epoch()):
+            return
+        means = self.trainer.strategy.reduce(self._totals * self._loss_weight) / steps
+        logged = {name: value.item() for name, value in self.trainer.callback_metrics.items()}
+        logged.pop("train_loss_step", None)
+        self._require_finite(means, torch.tensor([logged.get(name, 0) for name in self.curves]))
+        row = self.summarise_epoch(means.tolist())
+        for name, value in row.items():
+            if not isinstance(value, str):
+                self._log(name, float(value))
+        others = {name: value for name, value in sorted(logged.items()) if name not in row}
+        self.history.append({"epoch": self.epoch + 1, "step": self.step, **row, **others})
+        self._totals = torch.zeros_like(self._totals)
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        own: Checkpoint = {
+            "random_state": random_state(self.device),
+            "epoch_totals": self._totals.cpu(),
+        }
+        ranks = all_gather(own)
+        totals = [rank["epoch_totals"] for rank in ranks]
+        self._require_finite(*checkpoint["state_dict"].values(), *totals)
+        checkpoint |= {
+            "arguments": self._describe_arguments(),
+            "model": self.model.state_dict(),  # shares its storage with "state_dict"
+            "ranks": ranks,
+            **{key: getattr(self, key) for key in PROGRESS},
+        }
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        for key in PROGRESS:
+            setattr(self, key, checkpoint[key])
+        moments = [optimiser["state"] for optimiser in checkpoint.get("optimizer_states", [])]
+        self._resumed = {"moments": moments, "ranks": checkpoint["ranks"]}
+        if moments:
+            checkpoint["optimizer_states"] = []  # `on_fit_start` restores them
+        checkpoint.setdefault("loops", loops_at(self.step, self.epoch, self._steps_in_epoch()))
+
+    def continue_from(self, stage: Checkpoint, name: str) -> Checkpoint:
+        """A first checkpoint: the finished `stage`'s model and moments, and the rest as built."""
+        self.model.load_state_dict(stage["model"])
+        parent = {"steps": stage["step"], "epochs": len(stage["history"])}
+        return stage | {
+            "state_dict": self.state_dict(),
+            "optimizer_states": stage["optimizer_states"][:1],
+            "arguments": self._describe_arguments(),
+            "callbacks": {},
+            "seconds": 0.0,
+            "parent": {"name": name, **parent, "seconds": stage["seconds"]},
+        }
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:
+        """Lightning's method. It rebuilds spreadlab's own parts; pass any others as arguments."""
+        stored = torch.load(checkpoint_path, "cpu", weights_only=True).get("arguments", {})
+        for name in stored.keys() - given.keys():
+            try:
+                given[name] = rebuild(stored[name])
+            except ForeignPart as part:
+                raise InputError(
+                    f"{checkpoint_path} needs {part.target}, which is not one of spreadlab's "
+                    f"parts. Build it yourself, and give load_from_checkpoint {name}=..."
+                ) from None
+        return super().load_from_checkpoint(checkpoint_path, *args, **given)
+
+    def _describe_arguments(self) -> dict[str, Any]:
+        return {k: describe(v) for k, v in arguments_of(self).items() if k != "hardware"}
+
+    def _steps_in_epoch(self) -> int:
+        return self.step - (int(self.history[-1]["step"]) if self.history else 0)
+
+    def _log(self, name: str, value: Tensor | float, **options: Any) -> None:
+        self.log(name, value, prog_bar=name in self.headline, sync_dist=True, **options)
+
+    def _require_finite(self, *tensors: Tensor) -> None:
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            raise NonFiniteLoss(
+                f"The loss or the weights stopped being finite by step {self.step}."
+            )
+
+
+def _inputs_of(batch: Batch) -> Tensor:
+    """Labels, if a loader has any, are not used."""
+    return batch if isinstance(batch, Tensor) else batch[0]

@@ -1,0 +1,157 @@
+"""Experiments and parts of a user's own, found through --config-dir."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import spreadlab
+from spreadlab.commands import evaluate, sample, sources
+from spreadlab.errors import InputError
+from spreadlab.runs.config import compose, options_of, searching
+from spreadlab.runs.train import train
+
+PARTS = """
+import torch
+from torch import nn
+from spreadlab.delta_vae import Autoencoder, Sampler
+from spreadlab.spread import GaussianNoise, InjectiveMap
+
+class Net(Autoencoder):
+    def __init__(self, units, image_shape=(1, 28, 28)):
+        trunk = nn.Sequential(nn.Flatten(), nn.Linear(784, units))
+        decoder = nn.Sequential(nn.Linear(3, 784), nn.Unflatten(1, tuple(image_shape)))
+        super().__init__(trunk, units, decoder, latent_dim=3)
+
+class Noise(GaussianNoise):
+    def __init__(self, variance):
+        super().__init__(variance**0.5)
+
+class Gain(InjectiveMap):
+    def __init__(self, start):
+        super().__init__()
+        self.gain = nn.Parameter(torch.tensor(start))
+    def forward(self, points):
+        return self.gain * points
+    def inverse(self, mapped):
+        return mapped / self.gain
+
+class Shifted(Sampler):
+    def __init__(self):
+        super().__init__(latent_dim=3)
+        self.register_buffer("mean", torch.zeros(3))
+    def fit(self, source, seed):
+        self.mean.copy_(source(50).mean(dim=0))
+    def transform(self, normal, uniform):
+        return normal + self.mean
+"""
+GLOBAL = "# @package _global_\n"
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def write_file(name, text):
+        path = tmp_path / "mine" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    write_file("my_parts.py", PARTS)
+    yield write_file
+    sys.modules.pop("my_parts", None)
+
+
+def composed(arguments):
+    with searching("mine"):
+        return compose(arguments.split())
+
+
+def test_settings_apply_as_recipe_scale_experiment_and_command_line(write):
+    own = "defaults: [mnist_laplace]\nmodel: {width: 800}\nscales: {demo: {model: {width: 9}}}"
+    write("experiment/wide.yaml", GLOBAL + own)
+    small = composed("experiment=wide scale=small")
+    assert (small.model.width, small.schedule.epochs, small.schedule.batch_size) == (800, 50, 100)
+    assert composed("experiment=wide scale=demo").model.width == 9
+    assert composed("experiment=wide scale=small model.width=7").model.width == 7
+    assert composed("experiment=wide scale=demo model={depth:2}").model.latent_dim == 12
+    assert composed("experiment=sbn_linear scale=demo").model.hidden == []
+
+
+def test_no_demo_downloads_anything():
+    for name in options_of("experiment"):
+        cfg = compose([f"experiment={name}", "scale=demo"])
+        assert not cfg.get("fid", {}).get("enabled") and not cfg.get("data", {}).get("download")
+
+
+def test_a_recipe_adjusts_a_shipped_part_and_leaves_ones_own_as_written(write):
+    write("model/wide.yaml", "defaults: [mlp]\nwidth: 800")
+    write("spread/faint.yaml", "_target_: spreadlab.spread.LaplaceNoise\nsigma: 0.01")
+    cfg = composed("experiment=celeba_vae scale=small model=wide spread=faint")
+    assert (cfg.model.width, cfg.spread.sigma) == (800, 0.01)
+    cfg = composed("experiment=celeba_best scale=small model=mlp spread=student")
+    assert (cfg.model.width, cfg.spread.sigma, "blocks" in cfg.model) == (32, 0.3, False)
+
+
+def test_a_class_named_in_an_experiment_inherits_only_the_keys_that_it_takes(write):
+    own = "defaults: [mnist_vae]\nmodel: {_target_: my_parts.Net, units: 5}"
+    write("experiment/inline.yaml", GLOBAL + own)
+    assert composed("experiment=inline scale=demo").model.keys() == {
+        "_target_",
+        "units",
+        "image_shape",
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("_target_: my_prats.Net", "my_prats.Net cannot be imported"),
+        ("_target_: my_parts.Net\nunits: 2\nunit: 2", r"no argument unit\. Remove model\.unit"),
+        ("_target_: my_parts.Net", "Net needs.*units"),
+        ("_target_: torch.nn.ReLU", r"subclass of spreadlab\.delta_vae\.Autoencoder"),
+    ],
+)
+def test_a_wrong_part_is_named(write, content, message):
+    write("model/own.yaml", content)
+    with searching("mine"), pytest.raises(InputError, match=message):
+        train(compose(["experiment=mnist_vae", "scale=demo", "model=own"]))
+
+
+def test_ones_own_parts_train_and_then_open_only_with_consent(
+    write, row_sums_for_inception, capsys
+):
+    write("model/own.yaml", "_target_: my_parts.Net\nunits: 4")
+    write("spread/own.yaml", "_target_: my_parts.Noise\nvariance: 0.04")
+    write("map/own.yaml", "_target_: my_parts.Gain\nstart: 1.0")
+    write("sampler/own.yaml", "_target_: my_parts.Shifted")
+    command = (
+        "experiment=mnist_best scale=demo model=own spread=own map=own sampler=own run_dir=run"
+    )
+    short = "schedule.epochs=1 schedule.steps_per_epoch=3 fid.enabled=true fid.samples=9"
+    before = sys.path.copy()
+    with searching("mine"):
+        record = train(compose(f"{command} {short}".split())).record
+    assert record["metrics"]["map_gain"] != 1
+    del sys.modules["my_parts"]  # as in a new process
+    sys.path[:] = before
+    sources.usual_paths.cache_clear()
+
+    with pytest.raises(InputError, match=r"my_parts\.Net.*trust_code=True"):
+        spreadlab.load("run")
+    for main in (sample.main, evaluate.main):
+        with pytest.raises(SystemExit, match="--trust-code"):
+            main(["run"])
+    assert "my_parts" not in sys.modules
+
+    run = spreadlab.load("run", trust_code=True)
+    classes = type(run.model), type(run.sampler)
+    assert torch.equal(run.sample(2), spreadlab.load("run", *classes).sample(2))
+    sample.main(["run", "--trust-code", "--out", "grid.png"])
+    assert Path("grid.png").read_bytes() == Path("run/samples.png").read_bytes()
+    sample.main(["run", "--trust-code", "--kind", "reconstructions"])
+    capsys.readouterr()
+    evaluate.main(["run", "--trust-code"])
+    assert json.loads(capsys.readouterr().out)["fid"] == pytest.approx(record["metrics"]["fid"])
