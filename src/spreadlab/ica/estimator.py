@@ -1,4 +1,4 @@
-"""`SpreadICA`: a scikit-learn transformer for separating super-Gaussian sources."""
+"""`SpreadICA`: a scikit-learn transformer that separates independent sources of any density."""
 
 import warnings
 from numbers import Integral, Real
@@ -11,40 +11,46 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm import tqdm
 
-from spreadlab.errors import InputError
-from spreadlab.ica.annealing import anneal
+from spreadlab.ica.gaussianity import find_gaussian_sources
 from spreadlab.ica.mixture import Matrix
+from spreadlab.ica.outliers import find_outliers
+from spreadlab.ica.unmixing import unmix
+from spreadlab.ica.whitening import Rows, fit_whitening
 
-FIRST_SIGMA = 0.6
-SIGMA_RATIO = 3  # the most that one stage narrows the spread by
-# Directions this much weaker than the strongest are taken for rounding, such as float32's.
-RANK_TOLERANCE = 1e-6
+MOST_NAMED = 20  # rows or sources that one warning lists
 
 
-class NotSuperGaussianWarning(UserWarning):
-    """A component's tails are no heavier than a Gaussian's, so it may not be one source."""
+class OutlierWarning(UserWarning):
+    """A few rows lie so far from the others that they were left out of the fit."""
+
+
+class GaussianSourcesWarning(UserWarning):
+    """Some sources are so near Gaussian that they may be any mixture of one another."""
 
 
 class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Independent component analysis with a Laplace prior, fitted through an annealed spread.
+    """Independent component analysis that learns each source's density.
 
-    The data are centred, scaled channel by channel and whitened, so their units do not matter.
-    Sources come out with unit variance and positive skew, the strongest first.
+    Sources may have light or heavy tails, skew or several modes. They come out with unit variance
+    and positive skew, the strongest first. Glitch and placeholder rows are left out of the fit,
+    and of those statistics.
 
     >>> rng = np.random.default_rng(0)
-    >>> sources = rng.laplace(size=(5000, 2))
+    >>> sources = np.c_[rng.laplace(size=5000), rng.uniform(size=5000)]
     >>> found = SpreadICA(random_state=0).fit_transform(sources @ [[1, 0.5], [0.8, 1]])
     >>> bool(abs(np.corrcoef(found.T, sources.T)[:2, 2:]).max(axis=1).min() > 0.999)
     True
 
     Parameters
     ----------
-    n_components : the number of sources; by default, the rank of the data.
+    n_components : the number of sources; by default, the rank of the data given their rounding.
     random_state : decides the starting point.
-    sigma : the last and narrowest spread, relative to a source's typical size.
-    tol : the largest entry of the relative gradient at which to stop.
-    max_iter : the most quasi-Newton iterations, over all the spreads.
+    sigma : the spread, relative to a source's typical size. No finer detail is learned.
+    tol : the largest entry of the relative gradient, scaled by its curvature, at which to stop.
+    max_iter : the most quasi-Newton iterations in all.
+    verbose : whether to show a progress bar, when standard error is a terminal.
 
     Attributes
     ----------
@@ -52,7 +58,11 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     mixing_ : (n_features, n_components), from sources to centred data.
     mean_ : (n_features,).
     kurtosis_ : (n_components,), each source's excess kurtosis.
-    n_iter_, converged_, history_ : how the fit went.
+    outliers_ : the indices, from 0, of the rows that were left out. See `OutlierWarning`.
+    gaussian_sources_ : the indices, from 0, of the sources that are too near Gaussian to be told
+        apart. See `GaussianSourcesWarning`.
+    n_iter_, converged_ : the number of iterations, and whether they reached `tol`.
+    history_ : one dict for each time that the densities were fitted.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -61,6 +71,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         "sigma": [Interval(Real, 0, None, closed="neither")],
         "tol": [Interval(Real, 0, None, closed="neither")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "verbose": ["verbose"],
     }
 
     def __init__(
@@ -68,41 +79,41 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         n_components: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         *,
-        sigma: float = 0.07,
-        tol: float = 1e-5,
+        sigma: float = 0.01,
+        tol: float = 1e-4,
         max_iter: int = 2000,
+        verbose: bool = False,
     ):
         self.n_components = n_components
         self.random_state = random_state
         self.sigma = sigma
         self.tol = tol
         self.max_iter = max_iter
+        self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Fit to X, (n_samples, n_features)."""
+        """Fit to X, (n_samples, n_features). `y` is ignored."""
         self._validate_params()
         data = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
-        self.mean_ = data.mean(axis=0)
-        centred = data - self.mean_
-        whitening, colouring, scales = whitening_of(centred, self.n_components)
-        white = centred @ whitening.T
+        self.outliers_ = find_outliers(data)
+        rows = np.delete(np.arange(len(data)), self.outliers_)
+        whitening = fit_whitening(data, rows, self.n_components)
+        white = whitening.apply(data, rows)
+        random = check_random_state(self.random_state)
+        with tqdm(desc="SpreadICA", disable=None if self.verbose else True) as bar:
+            solution = unmix(white, random, self.sigma, self.tol, self.max_iter, bar.update)
+        self.n_iter_, self.converged_ = max(solution.iterations, 1), solution.converged
+        self.history_ = solution.history
 
-        size = len(whitening)
-        start = np.linalg.qr(check_random_state(self.random_state).randn(size, size)).Q
-        solution = anneal(white, start, _sigmas(self.sigma), self.tol, self.max_iter)
-        self.n_iter_, self.history_ = solution.iterations, solution.history
-        self.converged_ = solution.gradient <= self.tol
-
-        unmixing = solution.unmixing / np.linalg.norm(solution.unmixing, axis=1, keepdims=True)
-        sources = white @ unmixing.T
-        squares = np.square(sources)
-        unmixing *= np.where((squares * sources).sum(axis=0) < 0, -1, 1)[:, None]
-        mixing = colouring @ np.linalg.inv(unmixing)
-        order = np.argsort(-np.linalg.norm(mixing / scales[:, None], axis=0))
-        self.components_ = (unmixing @ whitening)[order]
+        unmixing, kurtosis = _standardise(solution.unmixing, white)
+        mixing = whitening.inverse @ np.linalg.inv(unmixing)
+        order = np.argsort(-np.linalg.norm(mixing / whitening.scales[:, None], axis=0))
+        self.mean_ = whitening.mean
+        self.components_ = unmixing[order] @ whitening.matrix
         self.mixing_ = mixing[:, order]
-        self.kurtosis_ = np.square(squares).mean(axis=0)[order] - 3
-        self._warn(len(data))
+        self.kurtosis_ = kurtosis[order]
+        self.gaussian_sources_ = find_gaussian_sources(unmixing[order] @ white)
+        self._warn()
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
@@ -120,7 +131,21 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _warn(self, samples: int) -> None:
+    def _warn(self) -> None:
+        if len(self.outliers_):
+            warnings.warn(
+                f"Rows {_listed(self.outliers_)} lie far from all the others, as glitches and "
+                "placeholders do, and were left out of the fit.",
+                OutlierWarning,
+                stacklevel=3,
+            )
+        if len(self.gaussian_sources_):
+            warnings.warn(
+                f"Sources {_listed(self.gaussian_sources_)} are too near Gaussian to be told "
+                "apart: each may be any mixture of them. The other sources are not affected.",
+                GaussianSourcesWarning,
+                stacklevel=3,
+            )
         if not self.converged_:
             warnings.warn(
                 f"SpreadICA did not converge in {self.n_iter_} iterations. Raise max_iter or tol, "
@@ -128,36 +153,38 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        # Three standard errors of a Gaussian's kurtosis: the search inflates it even for noise.
-        light_tailed = np.flatnonzero(self.kurtosis_ < 3 * np.sqrt(24 / samples)) + 1
-        if len(light_tailed):
-            warnings.warn(
-                f"Components {light_tailed.tolist()} (counting from 1) are not clearly "
-                "super-Gaussian, so they may be noise or mixtures: the Laplace prior separates "
-                "only heavy-tailed sources.",
-                NotSuperGaussianWarning,
-                stacklevel=3,
-            )
 
 
-def _sigmas(last: float) -> list[float]:
-    first = max(FIRST_SIGMA, last)
-    stages = 1 + int(np.ceil(np.log(first / last) / np.log(SIGMA_RATIO)))
-    return np.geomspace(first, last, stages).tolist()
+def count_components(data: ArrayLike, n_components: int | None = None) -> int:
+    """The number of sources that `SpreadICA(n_components)` would find, without separating them.
+
+    Parameters
+    ----------
+    data : (n_samples, n_features).
+    n_components : the number asked for, or None for the rank of the data given their rounding.
+
+    Raises `InputError` if more are asked for than that rank.
+
+    >>> leads = np.random.default_rng(0).laplace(scale=100, size=(500, 2)).round()
+    >>> count_components(np.c_[leads, leads.mean(axis=1).round()])
+    2
+    """
+    values = check_array(data, dtype=np.float64, ensure_min_samples=2)
+    rows = np.delete(np.arange(len(values)), find_outliers(values))
+    return len(fit_whitening(values, rows, n_components).matrix)
 
 
-def whitening_of(centred: Matrix, components: int | None) -> tuple[Matrix, Matrix, Matrix]:
-    """PCA of the standardised channels: the map to white data, its inverse, and their scales."""
-    varies = np.ptp(centred, axis=0) > 0
-    scales = np.where(varies, centred.std(axis=0), 1)
-    standardised = centred * (varies / scales)
-    variances, axes = np.linalg.eigh(standardised.T @ standardised / len(centred))
-    rank = int((variances > RANK_TOLERANCE**2 * variances[-1]).sum())
-    components = components or max(rank, 1)
-    if components > rank:
-        raise InputError(
-            f"{components} components were asked for, but the data ({len(centred)} samples of "
-            f"{len(scales)} channels) have rank {rank}. Ask for at most {rank}."
-        )
-    deviations, axes = np.sqrt(variances[::-1][:components]), axes[:, ::-1][:, :components]
-    return (axes / deviations).T / scales, scales[:, None] * axes * deviations, scales
+def _standardise(unmixing: Matrix, white: Matrix) -> tuple[Matrix, Matrix]:
+    """Scale each row so that its source has unit variance and positive skew. Also the kurtoses."""
+    factors, kurtosis = np.empty((2, len(unmixing)))
+    for index, row in enumerate(unmixing):
+        source = row @ white
+        squares = np.square(source)
+        factors[index] = np.copysign(squares.mean() ** -0.5, squares @ source)
+        kurtosis[index] = np.square(squares).mean() / squares.mean() ** 2 - 3
+    return factors[:, None] * unmixing, kurtosis
+
+
+def _listed(indices: Rows) -> str:
+    more = f" and {len(indices) - MOST_NAMED} more" if len(indices) > MOST_NAMED else ""
+    return f"{(indices[:MOST_NAMED] + 1).tolist()}{more} (counting from 1)"

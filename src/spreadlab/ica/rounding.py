@@ -1,0 +1,75 @@
+"""How coarsely a channel's values were rounded, inferred from the values themselves."""
+
+import numpy as np
+
+from spreadlab.ica.mixture import Matrix
+
+EPSILON = float(np.finfo(float).eps)
+# Fewer distinct values than this may be the exact levels of a discrete signal.
+LEAST_LEVELS = 24
+MOST_DIGITS = 9
+MOST_DIVISOR = 2000  # the most steps that the two closest values of a channel may lie apart
+
+
+def rounding_variance(channel: Matrix) -> float:
+    """The variance of the error that rounding left in one channel's values, (N,).
+
+    It finds a fixed number of decimals or of significant digits, float32, and integer counts with
+    any gain and offset. Rounding to a step q leaves an error of variance q²/12.
+
+    >>> counts = np.random.default_rng(0).integers(-500, 500, 200)
+    >>> round(12 * rounding_variance(7.3 + 0.25 * counts), 6)
+    0.0625
+    """
+    levels = np.unique(channel)
+    steps = np.spacing(np.abs(channel))
+    if len(levels) >= LEAST_LEVELS:
+        steps = np.maximum(steps, _floating_steps(channel))
+        steps = np.maximum(steps, _decimal_step(levels))
+        steps = np.maximum(steps, _lattice_step(levels, float(steps.max())))
+    return float(np.square(steps).mean() / 12)
+
+
+def _is_whole(values: Matrix) -> bool:
+    return bool((np.abs(values - values.round()) <= 8 * EPSILON * np.abs(values)).all())
+
+
+def _decimal_step(levels: Matrix) -> float:
+    """The last decimal place that is in use, or 0."""
+    first = int(np.log10(np.abs(levels).max()))
+    steps = (10.0**power for power in range(first, max(first - 13, -300), -1))
+    return next((step for step in steps if _is_whole(levels / step)), 0.0)
+
+
+def _floating_steps(channel: Matrix) -> Matrix:
+    """Each value's step, if all have a few significant digits or are float32. Otherwise 0."""
+    sizes = np.abs(channel)
+    decades = 10 ** np.floor(np.log10(sizes.clip(min=1e-290)))
+    for digits in range(MOST_DIGITS):
+        if _is_whole(sizes / decades * 10**digits):
+            return decades / 10**digits
+    with np.errstate(over="ignore"):
+        singles = sizes.astype(np.float32)
+    return np.spacing(singles).astype(float) if (singles == sizes).all() else np.zeros_like(sizes)
+
+
+def _lattice_step(levels: Matrix, error: float) -> float:
+    """The largest step that divides every gap between the sorted `levels`, or 0.
+
+    A gap may be off by `error`, because scaled counts are often rounded again when saved.
+    """
+    gaps = np.sort(np.diff(levels))
+    error = 2 * error + 4 * EPSILON * np.abs(levels).max()
+    steps = gaps[0] / np.arange(1, MOST_DIVISOR + 1)
+    steps = steps[steps > 4 * error]
+    # Each gap that fits a step also measures it more exactly, ready for the next and longer gap.
+    known = gaps[0]
+    for gap in gaps[np.unique(np.geomspace(1, len(gaps), 60).astype(int) - 1)]:
+        slack = error * (1 + gap / known)
+        counts = (gap / steps).round()
+        fits = np.abs(gap - counts * steps) <= slack
+        steps, known = gap / counts[fits], gap
+        if not len(steps):
+            return 0.0
+    misfits = np.abs(gaps - steps[0] * (gaps / steps[0]).round())
+    return float(steps[0]) if misfits.max() <= 2 * error else 0.0
