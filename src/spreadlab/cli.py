@@ -63,6 +63,8 @@ def run_job(cfg: DictConfig) -> None:
         raise
     for name, value in run.record["metrics"].items():
         log.info("%-20s %.6g", name, value)
+    for notice in run.record.get("notices", []):
+        log.warning("%s", notice)
     log.info("Record: %s", run.folder / RECORD)
     for picture in reversed(run.record["pictures"]):
         log.info("Picture: %s", run.folder / picture)

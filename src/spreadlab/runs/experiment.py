@@ -39,6 +39,7 @@ class Outcome:
     history: list[Row] = field(default_factory=list)
     tables: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     sampler: nn.Module | None = None
+    notices: list[str] = field(default_factory=list)
 
 
 class Experiment(ABC):

@@ -126,6 +126,7 @@ def _complete(
         "seed": cfg.seed,
         "metrics": outcome.metrics,
         "tables": outcome.tables,
+        "notices": outcome.notices,
         "provenance": {
             **code,
             "hardware": hardware.describe(),
