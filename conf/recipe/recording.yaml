@@ -2,15 +2,19 @@
 family: spreadlab.ica.file_experiment.FileExperiment
 
 data:
-  path: null # delimited text, .npy or .wav, with one row a sample
-  columns: null # the columns to use, by name or by number from 1; null is all of them
-  exclude: [] # the columns to leave out, such as a time column
+  path: null # delimited text, .edf, .bdf, .npy or .wav; or a list or a folder of WAV files
+  columns: null # the columns to use, by name or by number from 1; null is all that hold signals
+  exclude: [] # more columns to leave out
+  decimal: null # point or comma, for text in which 1,040 could be either
+  rate: null # samples per second, for the picture of a file that does not say
 
 model:
   components: null # the rank of the data
-  sigma: 0.07
-  tol: 1.0e-5
+  sigma: 0.01
+  tol: 1.0e-4
   max_iter: 2000
+  remove: [] # the sources to take out of a copy of the recording, by their numbers in sources.png
+  fitted: null # a finished run, whose separation is applied in place of a new one
 
 trainer:
   accelerator: cpu

@@ -1,95 +1,234 @@
-"""`experiment=ica_file`: separate a user's recording with `SpreadICA`."""
+"""`experiment=ica_file`: separate a user's recording with `SpreadICA`, and clean it."""
 
 import hashlib
 import logging
-import warnings
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from omegaconf import DictConfig, ListConfig
-from scipy.io import wavfile
 
-from spreadlab.data.recordings import read_recording
-from spreadlab.errors import InputError, require_count, require_positive
-from spreadlab.files import atomic_write
-from spreadlab.ica.estimator import SpreadICA, whitening_of
+from spreadlab.data.recordings import Recording, open_recording
+from spreadlab.data.recordings.base import counted
+from spreadlab.data.recordings.numbers import MARKS
+from spreadlab.data.recordings.recording import digest_files, find_parts
+from spreadlab.data.recordings.wav import WavFiles
+from spreadlab.errors import InputError, require_choice, require_count, require_positive
+from spreadlab.files import digest
+from spreadlab.ica.earlier_runs import find_earlier_run, find_unsaved_run
+from spreadlab.ica.estimator import SpreadICA, count_components
 from spreadlab.ica.mixture import Matrix
-from spreadlab.ica.pictures import save_sources
+from spreadlab.ica.outliers import find_outliers
+from spreadlab.ica.separation import SEPARATION, Separation
+from spreadlab.ica.source_files import source_names, write_sounds, write_tables
+from spreadlab.ica.source_picture import SourceSummary, save_sources, summarise
+from spreadlab.runs.directory import CONFIG
 from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.history import Row
+from spreadlab.runs.record import RUNS
 
 log = logging.getLogger(__name__)
 
-WAV_PEAK = 0.9 * 2**15
+OUTPUT = re.compile(
+    rf"cleaned(\.\w+)?|(sources|mixing|unmixing|history)\.csv|source_\d+\.wav|{SEPARATION}", re.I
+)
 
 
 class FileExperiment(Experiment):
     def __init__(self, cfg: DictConfig, hardware: Hardware):
         data, model = cfg.data, cfg.model
-        if data.path is None:
-            raise InputError("Name the recording to separate: data.path=FILE.")
-        if not isinstance(data.columns, ListConfig | None):
-            raise InputError(
-                f"data.columns is {data.columns!r}. Set it to a list, such as [2,3,4]."
-            )
-        if model.components is not None:
-            require_count("model.components", model.components)
-        require_positive("model.sigma", model.sigma)
-        require_positive("model.tol", model.tol)
-        require_count("model.max_iter", model.max_iter)
-        self.recording = read_recording(str(data.path), data.columns, data.exclude)
+        _check_settings(data, model)
+        path = list(map(str, data.path)) if isinstance(data.path, ListConfig) else str(data.path)
+        self.parts = find_parts(path)
+        run_dir = Path(str(cfg.run_dir)).expanduser().resolve() if cfg.run_dir else None
+        if run_dir:
+            _protect_files(run_dir, self.parts)
+        self.fitted = _load_fitted(model) if model.fitted is not None else None
+
+        self.file_digest = digest_files(self.parts)
+        file = open_recording(path, data.decimal)
+        if self.fitted:
+            self.recording = self.fitted.select(file, data.columns, data.exclude)
+        else:
+            self.recording = Recording.from_file(file, data.columns, data.exclude)
+        self.rate = data.rate or self.recording.rate
+        self.sound_rate = file.rate if isinstance(file, WavFiles) else None
         samples = self.recording.samples
-        whitening_of(samples - samples.mean(axis=0), model.components)  # refuses too many
+        content = hashlib.sha256(samples.data)
+        content.update(f"{samples.shape} {self.sound_rate}".encode())
+        self.data_digest = content.hexdigest()[:16]
+
         self.estimator = SpreadICA(
             model.components, cfg.seed, sigma=model.sigma, tol=model.tol, max_iter=model.max_iter
         )
+        self.key = digest([self.data_digest, self.estimator.get_params()])
+        self.neighbours = [run_dir.parent, RUNS] if run_dir else [RUNS]
+        self.removed = sorted({number - 1 for number in model.remove})
+        self._check_numbers(model.components)
+
+    def _check_numbers(self, components: int | None) -> None:
+        """Refuse more components than the rank, and sources to remove that there will not be."""
+        earlier = None if self.fitted else find_earlier_run(self.neighbours, self.key)
+        if known := (Separation.load(earlier) if earlier else self.fitted):
+            count = len(known.unmixing)
+        else:
+            count = count_components(self.recording.samples, components)
+            if self.removed and (unsaved := find_unsaved_run(self.neighbours, self.data_digest)):
+                raise InputError(
+                    f"{unsaved} has no {SEPARATION}, and a new fit may number the sources "
+                    "differently. Delete that folder, give the command without model.remove, and "
+                    "choose from the new picture."
+                )
+        if self.removed and self.removed[-1] >= count:
+            raise InputError(
+                f"model.remove has {self.removed[-1] + 1}, but the sources are numbered 1 to "
+                f"{count}."
+            )
 
     def fingerprints(self) -> dict[str, str]:
-        content = hashlib.sha256(self.recording.samples.data)
-        content.update(f"{self.recording.samples.shape} {self.recording.rate}".encode())
-        return {"data": content.hexdigest()[:16]}
+        """The names, the line numbers and a cleaned copy depend on more than the samples."""
+        fitted = {"fitted run": self.fitted.digest()} if self.fitted else {}
+        return {"data": self.data_digest, "file": self.file_digest} | fitted
 
     def evaluate(self, folder: Path) -> Outcome:
-        ica, samples = self.estimator, self.recording.samples
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            sources = ica.fit_transform(samples)
-        for warning in caught:
-            log.warning("Warning: %s", warning.message)
+        recording, samples = self.recording, self.recording.samples
+        separation, notices = self._separate()
+        notices = [*recording.notices, *notices, *self._describe_findings(separation)]
+        labels = [channel.name or str(channel.number) for channel in recording.channels]
+        separation.save(folder)
+        if self.removed:
+            notices += self._write_cleaned(folder, separation)
 
-        names = [f"source_{number}" for number in range(1, sources.shape[1] + 1)]
-        _write_csv(folder / "mixing.csv", names, ica.mixing_)
-        _write_csv(folder / "sources.csv", names, sources)
-        if self.recording.rate:
-            for name, source in zip(names, sources.T, strict=True):
-                _write_wav(folder / f"{name}.wav", self.recording.rate, source)
-        log.info("The sources and the mixing are in %s.", folder)
+        sources = separation.sources(samples)
+        write_tables(folder, separation, labels, sources)
+        if self.sound_rate:
+            write_sounds(folder, sources, self.sound_rate, separation.outliers)
+        summaries = summarise(samples, sources, separation, self.removed)
+        # Not among the outcome's pictures, which may be uploaded and kept: it shows private data.
+        for picture in save_sources(folder, summaries, recording.channels, self.rate):
+            log.info("Picture: %s", picture)
+        if not self.removed:
+            notices.append(
+                "sources.png shows the sources. To clean the recording, give the command again "
+                "with the numbers of those to remove, such as 'model.remove=[1]'."
+            )
 
-        unexplained = (samples - ica.inverse_transform(sources)).var(axis=0) / samples.var(axis=0)
-        metrics = {
-            "iterations": float(ica.n_iter_),
-            "converged": float(ica.converged_),
-            "explained_variance": float(1 - unexplained.mean()),
-        } | {f"{name}_kurtosis": float(k) for name, k in zip(names, ica.kurtosis_, strict=True)}
         data = {
             "name": "file",
             "counts": {"samples": len(samples), "channels": samples.shape[1]},
-            "columns": self.recording.columns,
-            "fingerprint": self.fingerprints()["data"],
+            "columns": recording.columns,
+            "fingerprint": self.data_digest,
         }
-        provenance = {"precision": "float64", "data": data}
-        history: list[Row] = [dict(row) for row in ica.history_]
-        return Outcome(metrics, [save_sources(sources, folder)], provenance, history)
+        outliers = recording.rows[separation.outliers]
+        provenance = {
+            "precision": "float64",
+            "data": data,
+            "separation": None if self.fitted else self.key,
+        }
+        tables: dict[str, list[dict[str, float]]] = {
+            "outliers": [{"line": n} for n in recording.file.row_numbers(outliers).tolist()],
+            "gaussian_sources": [{"source": index + 1} for index in separation.gaussian_sources],
+        }
+        metrics = _measure(samples, sources, separation, summaries)
+        return Outcome(metrics, [], provenance, separation.history, tables, notices=notices)
 
-
-def _write_csv(path: Path, names: list[str], values: Matrix) -> None:
-    with atomic_write(path) as file:
-        np.savetxt(file, values, fmt="%.9g", delimiter=",", header=",".join(names), comments="")
-
-
-def _write_wav(path: Path, rate: int, source: Matrix) -> None:
-    with atomic_write(path) as file:
-        wavfile.write(
-            file, rate, np.round(source * WAV_PEAK / np.abs(source).max()).astype(np.int16)
+    def _separate(self) -> tuple[Separation, list[str]]:
+        """The separation of this recording, and a notice if its numbers are new to the user."""
+        recording = self.recording
+        if self.fitted:
+            glitches = find_outliers(recording.samples).tolist()
+            return replace(self.fitted.of(recording), outliers=glitches), []
+        if earlier := find_earlier_run(self.neighbours, self.key):
+            log.info("Using the separation in %s.", earlier)
+            return Separation.load(earlier).of(recording), []
+        separation = Separation.fit(recording, self.estimator.set_params(verbose=True))
+        unseen = (
+            "No earlier run of this recording with these settings was found, so the sources were "
+            "numbered afresh. Check in sources.png that the right ones were removed."
         )
+        return separation, [unseen] if self.removed else []
+
+    def _describe_findings(self, separation: Separation) -> list[str]:
+        notices = []
+        if separation.outliers:
+            rows = self.recording.file.name_rows(self.recording.rows[separation.outliers])
+            left_out_of = "the picture" if self.fitted else "the fit and the picture"
+            notices.append(
+                f"Left {rows} out of {left_out_of}, as far from all the other samples: a glitch or "
+                "a placeholder."
+            )
+        if separation.gaussian_sources:
+            sources = counted("Source", [index + 1 for index in separation.gaussian_sources])
+            notices.append(
+                f"{sources} are too near Gaussian to be told apart: each may be any mixture of "
+                "them. The other sources are not affected."
+            )
+        if not separation.converged:
+            notices.append(
+                f"The fit did not converge in {separation.iterations} iterations. Raise "
+                "model.max_iter or model.tol, or lower model.components."
+            )
+        return notices
+
+    def _write_cleaned(self, folder: Path, separation: Separation) -> list[str]:
+        name = f"cleaned{self.parts[0].suffix}" if len(self.parts) == 1 else "cleaned"
+        cleaned = separation.without(self.recording.samples, self.removed)
+        notices = self.recording.write(folder / name, cleaned)
+        log.info("Cleaned: %s", folder / name)
+        sources = counted("source", [index + 1 for index in self.removed])
+        return [f"{name} holds the recording without {sources}.", *notices]
+
+
+def _check_settings(data: DictConfig, model: DictConfig) -> None:
+    if data.path is None:
+        raise InputError("Name the recording to separate: data.path=FILE.")
+    if not isinstance(data.columns, ListConfig | None):
+        raise InputError(f"data.columns is {data.columns!r}. Set it to a list, such as [2,3,4].")
+    if data.decimal is not None:
+        require_choice("data.decimal", data.decimal, MARKS)
+    if data.rate is not None:
+        require_positive("data.rate", data.rate)
+    if model.components is not None:
+        require_count("model.components", model.components)
+    require_positive("model.sigma", model.sigma)
+    require_positive("model.tol", model.tol)
+    require_count("model.max_iter", model.max_iter)
+    for number in model.remove:
+        require_count("A number in model.remove", number)
+
+
+def _load_fitted(model: DictConfig) -> Separation:
+    fitted = Separation.load(Path(str(model.fitted)).expanduser())
+    if model.components not in (None, len(fitted.unmixing)):
+        raise InputError(
+            f"model.components is {model.components}, but model.fitted has "
+            f"{len(fitted.unmixing)} sources. Leave out model.components."
+        )
+    return fitted
+
+
+def _protect_files(run_dir: Path, parts: list[Path]) -> None:
+    """Refuse a run directory in which an output would replace the input, or a file of the user's."""
+    outputs = [path for path in run_dir.glob("*") if OUTPUT.fullmatch(path.name)]
+    for output in outputs:
+        is_input = any(part.resolve().is_relative_to(output.resolve()) for part in parts)
+        if is_input or not (run_dir / CONFIG).exists():
+            raise InputError(f"The run could overwrite {output}. Choose another run_dir.")
+
+
+def _measure(
+    samples: Matrix, sources: Matrix, separation: Separation, summaries: list[SourceSummary]
+) -> dict[str, float]:
+    """The metrics, over the rows that are not outliers."""
+    kept = np.delete(np.arange(len(samples)), separation.outliers)
+    kept = kept[:: 1 + len(kept) // 100_000]
+    variances = samples[kept].var(axis=0)
+    residuals = (samples[kept] - sources[kept] @ separation.mixing.T).var(axis=0)
+    unexplained = residuals / np.where(variances > 0, variances, np.inf)
+    names = source_names(len(summaries))
+    return {
+        "iterations": float(separation.iterations),
+        "converged": float(separation.converged),
+        "explained_variance": float(1 - unexplained.mean()),
+    } | {f"{name}_kurtosis": s.kurtosis for name, s in zip(names, summaries, strict=True)}

@@ -1,13 +1,10 @@
-"""The pictures of an ICA run."""
+"""The picture of a run of the paper's ICA experiment."""
 
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from spreadlab.files import write_figure
-from spreadlab.ica.mixture import Matrix
-
-MAX_TRACES = 32
 
 
 def save_error_curve(errors: list[float], peers: dict[str, float], folder: Path) -> Path:
@@ -19,15 +16,3 @@ def save_error_curve(errors: list[float], peers: dict[str, float], folder: Path)
     axis.set(xlabel="Iteration", ylabel="Relative error of A")
     axis.legend()
     return write_figure(folder / "error.png", figure)
-
-
-def save_sources(sources: Matrix, folder: Path) -> Path:
-    traces = sources.T[:MAX_TRACES]
-    figure = Figure(figsize=(10, 0.6 + 0.8 * len(traces)), layout="constrained")
-    axes = figure.subplots(len(traces), sharex=True, squeeze=False)[:, 0]
-    for number, (axis, trace) in enumerate(zip(axes, traces, strict=True), start=1):
-        axis.plot(trace, linewidth=0.6)
-        axis.set(ylabel=str(number), yticks=[], xlim=(0, len(trace)))
-    figure.supxlabel("Sample")
-    figure.supylabel("Source")
-    return write_figure(folder / "sources.png", figure)

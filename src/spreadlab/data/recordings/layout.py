@@ -1,0 +1,347 @@
+"""Where the table is in a text file: its delimiter, its rows and the names of its columns."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spreadlab.data.recordings.base import counted, printable, require_within_limits
+from spreadlab.data.recordings.channels import CLOCK_NAME, MARKER_NAME
+from spreadlab.data.recordings.numbers import is_number, is_word, to_float
+from spreadlab.errors import InputError
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+DELIMITERS = "\t;,| "  # the last stands for any run of spaces and tabs
+LINES_TO_INSPECT = 200
+ROWS_ABOVE_HEADER = 20  # the most rows of numbers that are taken for an instrument's settings
+# Neither a spreadsheet's #N/A or #DIV/0!, nor a label such as #12.
+COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|[-+.]?\d)|%|//)[#%/ ]*")
+UNIT = re.compile(
+    r"[\[(].*[\])]|[pnuµμmk]?(V|A|T|s|sec|g|Hz|Pa|m|N)(/s.?)?|%|°C?|deg|counts?|a\.u\.|units?|-|"
+)
+SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|std|sd|min|max|count):?", re.I)
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of lines[start:end], stripped. Only a quoted cell can span several lines."""
+
+    start: int
+    end: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The table is lines[start:end]. `numeric` indexes the columns that usually hold numbers."""
+
+    delimiter: str
+    start: int
+    end: int
+    names: list[str]
+    numeric: list[int]
+    width: int
+    notices: list[str]
+
+
+def split_rows(
+    path: Path, lines: Sequence[str], delimiter: str, start: int, end: int
+) -> Iterator[Row]:
+    """The rows of lines[start:end], apart from comments and rows with nothing in them."""
+    reader = _reader(("" if COMMENT.match(x) else x for x in islice(lines, start, end)), delimiter)
+    first = start
+    try:
+        for cells in reader:
+            row = Row(first, start + reader.line_num, list(map(str.strip, cells)))
+            if row.end > first + 1 and _has_swallowed_a_row(lines[first + 1 : row.end], delimiter):
+                raise csv.Error
+            if any(row.cells):
+                yield row
+            first = row.end
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {first + 1} has a quotation mark that is not closed, or a cell that is "
+            "far too long. Mend that line."
+        ) from None
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(_reader([line], delimiter))]
+    except csv.Error:  # `split_rows` names the line
+        return []
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> "Reader":
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _has_swallowed_a_row(lines: Sequence[str], delimiter: str) -> bool:
+    """Whether the later lines of a quoted cell are really rows, after a stray quotation mark."""
+    quoted = (line.partition('"')[0] for line in lines)
+    return any(sum(map(is_number, split_line(text, delimiter))) > 1 for text in quoted)
+
+
+def find_layout(path: Path, lines: Sequence[str]) -> Layout:
+    """Learn what a row of samples looks like from all over the file, then find where they are."""
+    delimiter, sample = _sample_rows(path, lines)
+    numeric = [
+        index
+        for index, count in sorted(
+            Counter(i for cells in sample for i, c in enumerate(cells) if is_number(c)).items()
+        )
+        if 2 * count >= len(sample)
+    ]
+    if not numeric:
+        raise InputError(f"{path} holds no rows of numbers.")
+    table = _Table(path, lines, delimiter, sample, numeric)
+    above, first = table.find_first_samples()
+    header, names = table.find_header(above, first)
+    start, end = table.find_start(above, header, first), table.find_end(first)
+    names = [printable(name) for name in names]
+    return Layout(delimiter, start, end, names, numeric, table.width, table.notices)
+
+
+def _sample_rows(path: Path, lines: Sequence[str]) -> tuple[str, list[list[str]]]:
+    """The delimiter that makes the most text into numbers, and some rows of numbers split by it."""
+    filled = [line for line in lines if not line.isspace() and not COMMENT.match(line)]
+    if not filled:
+        raise InputError(f"{path} holds no rows of numbers.")
+    # Drawn at random, because an even stride could meet only the events between the samples.
+    count = min(len(filled), LINES_TO_INSPECT, 1 + 2**18 // len(filled[len(filled) // 2]))
+    chosen = np.sort(np.random.default_rng(0).choice(len(filled), count, replace=False))
+    tables = {d: [split_line(filled[index], d) for index in chosen] for d in DELIMITERS}
+    delimiter = max(
+        DELIMITERS,
+        key=lambda d: sum(len(c) for row in tables[d] if row[1:] for c in row if is_number(c)),
+    )
+    rows = tables[delimiter]
+    counts = [sum(map(is_number, row)) for row in rows]
+    usual = np.quantile(counts, 0.75, method="higher") or max(counts)
+    sample = [row for row, n in zip(rows, counts, strict=True) if 2 * n > usual]
+    if not sample:
+        raise InputError(f"{path} holds no rows of numbers.")
+    require_within_limits(path, len(filled), _commonest(map(len, sample)))
+    return delimiter, sample
+
+
+def _commonest(values: Iterable[int]) -> int:
+    return Counter(values).most_common(1)[0][0]
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+
+
+def _value(cell: str) -> float:
+    """Near enough to tell a header from samples, before the decimal mark is known."""
+    return float(np.fmin(to_float(cell, "."), to_float(cell, ",")))
+
+
+class _Table:
+    """Tells the rows of samples from those around them, given a `sample` of the former."""
+
+    def __init__(
+        self,
+        path: Path,
+        lines: Sequence[str],
+        delimiter: str,
+        sample: list[list[str]],
+        numeric: list[int],
+    ):
+        self.path, self.lines, self.delimiter, self.numeric = path, lines, delimiter, numeric
+        self.width = _commonest(map(len, sample))
+        self.sample = [cells for cells in sample if len(cells) == self.width]
+        self.filled_width = _commonest(map(_filled_width, self.sample))
+        self.has_index = self._rises(0)
+        self.notices: list[str] = []
+
+    def find_first_samples(self) -> tuple[list[Row], Row]:
+        """The rows above the samples, and the first row of samples."""
+        rows = split_rows(self.path, self.lines, self.delimiter, 0, len(self.lines))
+        above: list[Row] = []
+        for first in rows:
+            if self._is_samples(first.cells):
+                break
+            above.append(first)
+        else:
+            raise InputError(f"{self.path} holds no rows of numbers.")
+
+        # Those numbers may yet be an instrument's settings above the header, or the header itself.
+        head = [first, *islice(rows, 2 * ROWS_ABOVE_HEADER)]
+        headers = [row.cells for row in above if self._is_header(row.cells)]
+        start = 0
+        for index, row in enumerate(head[: max(3, len(head) // 2)]):
+            words = {cell for cell in self._numeric_cells(row.cells) if is_word(cell)}
+            if len(words) == len(self.numeric) > 1 and row.cells not in headers:
+                start = index + 1
+        if not start and not any(map(self._fits, headers)) and self._is_numbered(first.cells):
+            start = 1
+        for index in range(start, len(head)):
+            if self._is_samples(head[index].cells):
+                return above + head[:index], head[index]
+        raise InputError(f"{self.path} holds no rows of numbers below its header.")
+
+    def find_header(self, above: list[Row], first: Row) -> tuple[Row | None, list[str]]:
+        """The header's row, if it is no comment, and one name for each column, if it has names."""
+        headers = [(row, names) for row in above if (names := self._align(row, row is above[-1]))]
+        if headers:
+            header, names = max(reversed(headers), key=lambda pair: self._rank(pair[1]))
+            if not self._is_header(names):
+                self.notices.append(
+                    f"Took row {header.start + 1} for the header, although it holds numbers."
+                )
+            return header, names
+        wordy = [row for row in above if self._could_be_names(row.cells)]
+        if wordy and not any(map(str.isspace, self.lines[wordy[-1].end : first.start])):
+            raise InputError(
+                f"{self.path}, line {wordy[-1].start + 1} has {_filled_width(wordy[-1].cells)} "
+                f"names, but line {first.start + 1} has {self.filled_width} values. Give each "
+                "column one name or, if that line is a title, begin it with #."
+            )
+        for line in takewhile(COMMENT.match, reversed(self.lines[: first.start])):
+            for delimiter in (self.delimiter, " "):  # as numpy.savetxt writes a header
+                cells = split_line(COMMENT.sub("", line, count=1), delimiter)
+                if _filled_width(cells) == self.filled_width and self._could_be_names(cells):
+                    return None, cells
+        return None, []
+
+    def find_start(self, above: list[Row], header: Row | None, first: Row) -> int:
+        """The table's first line. Events and rows of missing values may come before the samples."""
+        start, skipped = first.start, [row for row in above if row is not header]
+        while skipped and skipped[-1].start > (header.start if header else -1):
+            held = self._numeric_cells(skipped[-1].cells)
+            if not held or any(is_word(cell) or is_number(cell) for cell in held):
+                break
+            start = skipped.pop().start
+        numbered = [r.start + 1 for r in skipped if any(map(is_number, r.cells))]
+        if numbered:
+            self.notices.append(f"Skipped {counted('line', numbered)}, above the samples.")
+        return start
+
+    def find_end(self, first: Row) -> int:
+        """The line after the last row of samples. Footers, totals and a cut-off line follow it."""
+        end, skipped = len(self.lines), []
+        for index in reversed(range(first.end, end)):
+            line = self.lines[index]
+            cells = [] if COMMENT.match(line) else split_line(line, self.delimiter)
+            if self._is_whole(line, cells) or (cells and line.count('"') % 2):  # or ends a cell
+                break
+            end = index
+            skipped += [index + 1] if any(cells) else []
+        if skipped:
+            self.notices.append(f"Skipped {counted('line', skipped[::-1])}, below the samples.")
+        return end
+
+    def _is_whole(self, line: str, cells: list[str]) -> bool:
+        """Whether a line near the end is a whole row of samples, and not a summary of them."""
+        if len(cells) <= self.numeric[-1] or not self._is_samples(cells):
+            return False
+        if cells[self.numeric[-1] :] in ([""], ["-"]) and not line.endswith(("\n", "\r")):
+            return False
+        label = next(filter(None, cells))
+        is_condition = sum(label in row for row in self.sample) > 1  # such as "max" or "rest"
+        return is_condition or not SUMMARY.fullmatch(label)
+
+    def _rank(self, names: list[str]) -> tuple[bool, bool, int]:
+        """Of several rows in a header, prefer names to numbers, to units and to groups."""
+        return self._is_header(names), not all(map(UNIT.fullmatch, names)), len({*names} - {""})
+
+    def _align(self, row: Row, may_be_numbers: bool) -> list[str] | None:
+        """A row's cells as the names of the columns, if there is only one way to match them."""
+        choices = [row.cells]
+        if self.delimiter == " ":  # names with spaces, in columns that wider gaps part
+            choices.append(re.split(r"\s{2,}|\t", self.lines[row.start].strip()))
+        for cells in choices:
+            names = cells[: _filled_width(cells)]
+            is_shifted = len(names) == self.filled_width - 1 and self._has_row_names(names)
+            names = ["", *names] if is_shifted else names
+            is_header = self._is_header(names) or (may_be_numbers and self._is_ordered(names))
+            if is_header and (is_shifted or self._fits(cells)):
+                return names
+        return None
+
+    def _fits(self, cells: list[str]) -> bool:
+        """Whether a row has one cell for each column."""
+        width = _filled_width(cells)
+        if width <= self.width:
+            return len(cells) >= self.filled_width
+        # Some recorders write the last columns only in the rows that have an event.
+        if all(map(MARKER_NAME.fullmatch, cells[self.width : width])):
+            return True
+        wide = (line for line in self.lines if line.count(self.delimiter) >= width - 1)
+        rows = (split_line(line, self.delimiter) for line in wide)
+        return any(len(row) == width and not self._is_header(row) for row in rows)
+
+    def _has_row_names(self, names: list[str]) -> bool:
+        """Whether the first column names the rows. R's write.table gives it no header."""
+        labels = [cells[0] for cells in self.sample]
+        is_counter = self.has_index and all(map(str.isdigit, labels))
+        is_text = 0 not in self.numeric and len(set(labels)) == len(labels)
+        names_it = bool(names and CLOCK_NAME.fullmatch(names[0])) and not self._rises(1)
+        is_date_and_time = self.delimiter == " " and self.numeric[0] > 1  # under one name
+        return is_date_and_time or ((is_counter or is_text) and not names_it)
+
+    def _rises(self, index: int) -> bool:
+        if index not in self.numeric or index >= self.width:
+            return False
+        values = np.array([_value(cells[index]) for cells in self.sample])
+        steps = np.diff(values[~np.isnan(values)])[1:]  # the first may be from a header
+        return len(steps) > 1 and bool(np.mean(steps > 0) >= 0.9)
+
+    def _numeric_cells(self, cells: list[str]) -> list[str]:
+        return [cells[index] for index in self.numeric if index < len(cells)]
+
+    def _is_samples(self, cells: list[str]) -> bool:
+        """Whether a row is one of samples, if perhaps a faulty one whose fault must be named."""
+        held = self._numeric_cells(cells)
+        numbers = [cell for cell in held if is_number(cell)]
+        if not numbers:
+            return False
+        if is_word(cells[0]) and 0 in self.numeric:  # "Gain,1,1,1" or "Sample rate,250"
+            return not self.has_index and _filled_width(cells) > self.numeric[-1] > 1
+        words = sum(map(is_word, held))
+        is_long = 2 * len(held) > len(self.numeric) and len(cells) <= 2 * self.width
+        return is_long and (len(numbers) >= words or not all(map(str.isdigit, numbers)))
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return 2 * sum(map(is_word, self._numeric_cells(cells))) > len(self.numeric)
+
+    def _could_be_names(self, cells: list[str]) -> bool:
+        """Several words, and nothing like "Rate: 250"."""
+        filled = [cell for cell in cells if cell]
+        return len(filled) > 1 and all(is_word(c) and not {":", "="} & {*c} for c in filled)
+
+    def _is_ordered(self, cells: list[str]) -> bool:
+        values = np.array([_value(c) for c in self._numeric_cells(cells) if is_number(c)])
+        steps = np.diff(values)
+        return len(values) > 1 and values.min() >= 0 and bool(steps.min() > 0 or steps.max() < 0)
+
+    def _is_numbered(self, cells: list[str]) -> bool:
+        """Whether a row numbers the columns, or gives each a wavelength or a frequency."""
+        indices = [i for i in self.numeric if i < len(cells) and is_number(cells[i])]
+        values = np.array([_value(cells[index]) for index in indices])
+        steps = np.diff(values)
+        if not self._is_ordered(cells):
+            return False
+        is_even = all(cells[index].isdigit() for index in indices) and np.ptp(steps) == 0
+        if is_even and steps[0] == 1 and values[0] <= 1:
+            return True
+        others = [row for row in self.sample if row != cells]
+        if len(others) < 10:
+            return False
+        rest = np.array([[_value(row[index]) for index in indices] for row in others])
+        low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+        is_far = np.mean((values < 2 * low - high) | (values > 2 * high - low)) > 0.5
+        has_decimals = np.mean(rest % 1 > 0) > 0.5
+        return bool(is_far or (is_even and has_decimals and len(values) > 2))
