@@ -120,14 +120,14 @@ class FileExperiment(Experiment):
             "columns": recording.columns,
             "fingerprint": self.data_digest,
         }
-        outliers = recording.rows[separation.outliers]
+        outliers = recording.file.row_numbers(recording.rows[separation.outliers]).tolist()
         provenance = {
             "precision": "float64",
             "data": data,
             "separation": None if self.fitted else self.key,
         }
         tables: dict[str, list[dict[str, float]]] = {
-            "outliers": [{"line": n} for n in recording.file.row_numbers(outliers).tolist()],
+            "outliers": [{recording.file.row_word: number} for number in outliers],
             "gaussian_sources": [{"source": index + 1} for index in separation.gaussian_sources],
         }
         metrics = _measure(samples, sources, separation, summaries)
@@ -209,7 +209,7 @@ def _load_fitted(model: DictConfig) -> Separation:
 
 
 def _protect_files(run_dir: Path, parts: list[Path]) -> None:
-    """Refuse a run directory in which an output would replace the input, or a file of the user's."""
+    """Refuse a run directory in which an output would replace the input or a user's file."""
     outputs = [path for path in run_dir.glob("*") if OUTPUT.fullmatch(path.name)]
     for output in outputs:
         is_input = any(part.resolve().is_relative_to(output.resolve()) for part in parts)

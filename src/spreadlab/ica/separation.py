@@ -67,9 +67,11 @@ class Separation:
             )
         content = read_mapping(path)
         try:
-            found = cls(**content | {key: np.array(content[key], float) for key in MATRICES})
-            shape = (len(found.names), len(found.unmixing))
-            if not shape == found.mixing.shape == found.unmixing.T.shape:
+            content |= {key: np.array(content[key], float) for key in MATRICES}
+            found = cls(**content)
+            channels, sources = len(found.names), len(found.unmixing)
+            shapes = [getattr(found, key).shape for key in MATRICES]
+            if shapes != [(channels,), (sources, channels), (channels, sources)]:
                 raise ValueError("the matrices do not match the channels")
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged. Delete its folder and run again.") from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,11 @@ from spreadlab.ica.separation import Separation
 SOURCES_IN_A_PICTURE = 64
 ROWS_BETWEEN_AXES = 8
 TRACE_POINTS = 1000
-CLOSE_UP = 750  # samples: three seconds of an ECG or EEG at 250 Hz
+CLOSE_UP_SECONDS = 3
 DECIBELS = 70
-MOST_TICKS = 16
+PEAK_DECIBELS = 7
+LINEAR_SPECTRUM = 600  # Hz: at higher rates, a linear axis hides the frequencies that matter
+MOST_TICKS = 32
 LONGEST_LABEL = 12
 # In inches.
 WIDTH, ROW, AXIS, TITLE, GAP = 18.0, 0.85, 0.6, 0.45, 0.1
@@ -78,7 +81,7 @@ def save_sources(
     folder: Path, sources: Sequence[SourceSummary], channels: Sequence[Column], rate: float | None
 ) -> list[Path]:
     """Draw `sources.png` and, for each further 64 sources, `sources_2.png` and so on."""
-    labels = _label_channels(channels)
+    labels = label_channels(channels)
     paths = []
     for page, first in enumerate(range(0, len(sources), SOURCES_IN_A_PICTURE), start=1):
         figure = draw_sources(sources[first : first + SOURCES_IN_A_PICTURE], labels, rate)
@@ -123,7 +126,7 @@ def draw_sources(sources: Sequence[SourceSummary], labels: list[str], rate: floa
     return figure
 
 
-def _label_channels(channels: Sequence[Column]) -> list[str]:
+def label_channels(channels: Sequence[Column]) -> list[str]:
     """Short labels: names less the words that all begin with, or else the columns' numbers."""
     words = [channel.name.split() for channel in channels]
     while all(len(name) > 1 and name[0] == words[0][0] for name in words) and any(
@@ -149,12 +152,17 @@ def _bridge(trace: Matrix, outliers: list[int]) -> Matrix:
 
 
 def _describe(axis: Axes, source: SourceSummary, colour: str) -> None:
-    lines = [f"{source.share:.1%} of variance", f"kurtosis {source.kurtosis:.1f}"]
-    flags = ["removed"] * source.is_removed + ["near Gaussian"] * source.is_gaussian
-    place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "center"}
-    number = {"fontsize": 13, "fontweight": "bold", "color": colour}
-    axis.annotate(str(source.number), (0, 0.5), (-101, 0), **place, **number)  # type: ignore[arg-type]
-    axis.annotate("\n".join(lines + flags), (0, 0.5), (-4, 0), ha="right", fontsize=7.5, **place)  # type: ignore[arg-type]
+    lines = [f"{source.share:.1%} of variance", f"kurtosis {source.kurtosis:z.1f}"]
+    lines += ["removed"] * source.is_removed + ["near Gaussian"] * source.is_gaussian
+    write = partial(axis.text, y=0.5, transform=axis.transAxes, va="center")
+    write(-0.32, s=str(source.number), fontsize=13, fontweight="bold", color=colour)
+    write(-0.012, s="\n".join(lines), fontsize=7.5, ha="right")
+
+
+def _write_in_corner(axis: Axes, text: str) -> None:
+    # It may hold the user's own names, in which $ must not begin a formula.
+    write = partial(axis.text, transform=axis.transAxes, parse_math=False)
+    write(0.99, 0.96, text, fontsize=7.5, ha="right", va="top")
 
 
 def _draw_traces(whole: Axes, close_up: Axes, trace: Matrix, rate: float, colour: str) -> None:
@@ -165,7 +173,7 @@ def _draw_traces(whole: Axes, close_up: Axes, trace: Matrix, rate: float, colour
     whole.set_xlim(0, len(trace) / rate)
 
     # Around the largest value, because a blink or a click may be all that the source holds.
-    length = min(CLOSE_UP, max(len(trace) // 3, 2))
+    length = min(int(np.clip(CLOSE_UP_SECONDS * rate, 500, 3000)), max(len(trace) // 3, 2))
     peak = int(np.abs(trace - trace.mean()).argmax())
     first = int(np.clip(peak - length // 2, 0, len(trace) - length))
     whole.axvspan(first / rate, (first + length) / rate, color="C1", alpha=0.3, linewidth=0)
@@ -175,14 +183,21 @@ def _draw_traces(whole: Axes, close_up: Axes, trace: Matrix, rate: float, colour
 
 
 def _draw_spectrum(axis: Axes, trace: Matrix, rate: float | None, colour: str) -> None:
-    length = min(len(trace), int(np.clip(len(trace) // 8, 64, 1024)))
-    frequencies, power = signal.welch(trace, rate or 1, nperseg=length)
+    """Welch's estimate, with its two most prominent peaks named."""
+    length = min(len(trace), int(np.clip(len(trace) // 16, 64, max(4 * (rate or 0), 1024))))
+    frequencies, power = signal.welch(trace, rate or 1, nperseg=min(length, 8192))
     decibels = 10 * np.log10(np.maximum(power / (power.max() or 1), 10 ** (-DECIBELS / 10)))
     axis.plot(frequencies, decibels, color=colour, linewidth=0.8)
-    axis.set(xlim=(0, frequencies[-1]), ylim=(min(decibels.min(), -30) - 2, 3))
+    depth = max(-decibels.min(), 30)
+    axis.set(xlim=(0, frequencies[-1]), ylim=(-1.03 * depth, 0.3 * depth))
+    if rate and rate > LINEAR_SPECTRUM:
+        axis.set(xlim=(frequencies[1], frequencies[-1]), xscale="log")
+        axis.minorticks_off()
     axis.grid(axis="x", color="0.92")
-    peak = f"peak at {frequencies[power.argmax()]:.4g}{' Hz' if rate else ''}"
-    axis.text(0.98, 0.94, peak, transform=axis.transAxes, ha="right", va="top", fontsize=7.5)
+    peaks, shapes = signal.find_peaks(decibels, prominence=PEAK_DECIBELS)
+    if len(peaks := np.sort(peaks[np.argsort(-shapes["prominences"])[:2]])):
+        places = " and ".join(f"{float(f'{frequencies[peak]:.3g}'):g}" for peak in peaks)
+        _write_in_corner(axis, f"peak at {places}{' Hz' if rate else ''}")
 
 
 def _draw_density(axis: Axes, trace: Matrix, colour: str) -> None:
@@ -205,12 +220,9 @@ def _draw_weights(
     axis.stairs(heights, edges, fill=True, color=colour, linewidth=0)
     axis.axhline(0, color="0.6", linewidth=0.5)
     axis.set(xlim=(-0.6, len(weights) - 0.4), ylim=(-1.05, 1.75))
-    # The names are the user's own text, in which $ must not begin a formula.
-    shown = places[:: -(-len(places) // (2 * MOST_TICKS))] if has_ticks else places[:0]
+    shown = places[:: -(-len(places) // MOST_TICKS)] if has_ticks else places[:0]
     turn = 90 if len(shown) * max(map(len, labels)) > 40 else 0
     names = [labels[index] for index in shown]
     axis.set_xticks(shown, names, rotation=turn, fontsize=6.5 if turn else 8, parse_math=False)
     strongest = [i for i in np.argsort(-np.abs(weights))[:3] if abs(weights[i]) >= size / 2]
-    text = ", ".join(labels[index] for index in strongest)
-    corner = {"transform": axis.transAxes, "ha": "right", "va": "top"}
-    axis.text(0.99, 0.96, f"most in {text}", fontsize=7.5, parse_math=False, **corner)  # type: ignore[arg-type]
+    _write_in_corner(axis, f"most in {', '.join(labels[index] for index in strongest)}")

@@ -15,7 +15,7 @@ MAX_VALUES = 2**27
 MAX_COLUMNS = 2**14
 MAX_LISTED = 20
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 Indices = NDArray[np.intp]
 
 
@@ -71,7 +71,7 @@ class RecordingFile(ABC):
     def write(
         self, target: Path, channels: Sequence[Column], rows: Indices, samples: Floats
     ) -> list[str]:
-        """Write a copy whose `channels` hold `samples` in `rows`. Returns notices about the copy."""
+        """Write a copy whose `channels` hold `samples` in `rows`. Returns notices about it."""
 
 
 def require_within_limits(path: Path, rows: int, columns: int) -> None:

@@ -1,13 +1,12 @@
 """Delimited text, as spreadsheets and instruments write it."""
 
-import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
+from bs4 import UnicodeDammit
 
 from spreadlab.data.recordings import numbers
 from spreadlab.data.recordings.base import (
@@ -22,7 +21,8 @@ from spreadlab.data.recordings.layout import Row, find_layout, split_rows
 from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # for a file with no byte-order mark
+LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 MAX_LINES = 2**24
 ROWS_AT_ONCE = 2000
 CELLS_TO_INSPECT = 1000
@@ -43,7 +43,7 @@ class DelimitedFile(RecordingFile):
 
     def __init__(self, path: Path, decimal: str | None = None):
         super().__init__(path)
-        self._lines, self._encoding = _read_lines(path)
+        self._lines, self._byte_order_mark, self._encoding = _read_lines(path)
         self._layout = layout = find_layout(path, self._lines)
         self.notices += layout.notices
         texts = self._read_columns()
@@ -117,7 +117,8 @@ class DelimitedFile(RecordingFile):
         if len(seen) == 1:
             return len(texts) * [*seen], {}
 
-        usual, doubts = ".", {}
+        usual = "."
+        doubts: dict[int, str] = {}
         for mark in ".,":
             counts = {
                 number: numbers.count_doubtful(text.split("\0"), mark)
@@ -185,9 +186,9 @@ class DelimitedFile(RecordingFile):
     ) -> list[str]:
         """Only the channels' numbers change. Every other character of the file stays as it is."""
         with atomic_write(target) as file:
-            text = io.TextIOWrapper(file, self._encoding, newline="")
-            text.writelines(self._rewrite(channels, rows, samples))
-            text.detach()
+            file.write(self._byte_order_mark)
+            for line in self._rewrite(channels, rows, samples):
+                file.write(line.encode(self._encoding))
         return []
 
     def _rewrite(self, channels: Sequence[Column], rows: Indices, samples: Floats) -> Iterator[str]:
@@ -220,21 +221,20 @@ class DelimitedFile(RecordingFile):
         yield from self._lines[done:]
 
 
-def _read_lines(path: Path) -> tuple[list[str], str]:
-    """The file's lines, each with its own ending, and the encoding that writes them back."""
+def _read_lines(path: Path) -> tuple[list[str], bytes, str]:
+    """The file's lines with their own endings, its byte-order mark if any, and its encoding."""
     content = path.read_bytes()
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
         raise InputError(f"{path} is over the limit of {MAX_LINES:,} lines. Use a part of it.")
-    # With no threshold, because columns of numbers look like noise to it.
-    match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf).best()
-    if match is None or "\0" in str(match):
+    decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
+    text = decoded.unicode_markup or ""
+    if "\0" in text:
         raise InputError(
             f"{path} is not delimited text, and its name does not end in .edf, .bdf, .wav or .npy. "
             "Export it as one of those, or as CSV."
         )
-    encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
-    del match  # it holds a copy of the whole text
-    return io.TextIOWrapper(io.BytesIO(content), encoding, newline="").readlines(), encoding
+    mark = content[: len(content) - len(decoded.markup)]
+    return LINE.findall(text), mark, decoded.original_encoding or "utf-8"
 
 
 def _stated_rate(preamble: str) -> float | None:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import edfio
 import numpy as np
@@ -33,12 +34,13 @@ class EdfFile(RecordingFile):
             header = file.read(256)
         is_bdf = header.startswith(BDF_MARK)
         read = edfio.read_bdf if is_bdf else edfio.read_edf
+        damaged = InputError(f"{path} is not a whole EDF or BDF file.")
         try:
             promised, signals = int(header[236:244]), int(header[252:256])
             values = path.stat().st_size // (3 if is_bdf else 2)
             require_within_limits(path, values // signals, signals)
             with warnings.catch_warnings(action="ignore"):  # of the length, which is checked below
-                self._edf = read(path, header_encoding="latin-1")
+                self._edf: Any = read(path, header_encoding="latin-1")
                 self.columns = [
                     Column(
                         number,
@@ -52,7 +54,9 @@ class EdfFile(RecordingFile):
         except InputError:
             raise
         except (ValueError, LookupError, ArithmeticError, UnboundLocalError) as error:
-            raise InputError(f"{path} is not a whole EDF or BDF file.") from error
+            raise damaged from error
+        if not self._edf.num_data_records:
+            raise damaged
         if promised not in (-1, self._edf.num_data_records):  # −1: the recorder did not know
             self.notices.append(
                 f"The header promises {promised} data records. Read the "

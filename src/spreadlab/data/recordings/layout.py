@@ -306,13 +306,15 @@ class _Table:
         """Whether a row is one of samples, if perhaps a faulty one whose fault must be named."""
         held = self._numeric_cells(cells)
         numbers = [cell for cell in held if is_number(cell)]
-        if not numbers:
-            return False
-        if is_word(cells[0]) and 0 in self.numeric:  # "Gain,1,1,1" or "Sample rate,250"
-            return not self.has_index and _filled_width(cells) > self.numeric[-1] > 1
         words = sum(map(is_word, held))
-        is_long = 2 * len(held) > len(self.numeric) and len(cells) <= 2 * self.width
-        return is_long and (len(numbers) >= words or not all(map(str.isdigit, numbers)))
+        if not numbers or 2 * len(held) <= len(self.numeric):
+            return False
+        if not words:
+            return True
+        if is_word(cells[0]) and (self.has_index or self.numeric == [0, 1]):
+            return False  # "Gain,1,1,1" or "Sample rate,250"
+        is_as_wide = self.numeric[-1] < _filled_width(cells) <= self.width
+        return is_as_wide and (len(numbers) >= words or not all(map(str.isdigit, numbers)))
 
     def _is_header(self, cells: list[str]) -> bool:
         return 2 * sum(map(is_word, self._numeric_cells(cells))) > len(self.numeric)

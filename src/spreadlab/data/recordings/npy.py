@@ -41,7 +41,7 @@ class NpyFile(RecordingFile):
             if samples.min() < np.iinfo(dtype).min or samples.max() > np.iinfo(dtype).max:
                 dtype = np.dtype(np.int64)
         array = self._array.astype(dtype, order="C")
-        array[np.ix_(rows, [channel.number - 1 for channel in channels])] = samples
+        array[rows[:, None], [channel.number - 1 for channel in channels]] = samples
         with atomic_write(target) as file:
             np.save(file, array)
         if dtype == original:

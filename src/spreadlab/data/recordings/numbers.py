@@ -67,7 +67,7 @@ def evident_mark(cells: Sequence[str]) -> str | None:
     >>> evident_mark(["1,040", "12,5"]), evident_mark(["1,040.5"]), evident_mark(["1.040", "980"])
     (',', '.', None)
     """
-    votes = {mark: 0 for mark in OTHER_MARK}
+    votes = dict.fromkeys(OTHER_MARK, 0)
     for cell in cells:
         if "." in cell or "," in cell:
             possible = [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import soundfile
+import soundfile  # type: ignore[import-untyped]
 
 from spreadlab.data.recordings.base import (
     Column,
@@ -58,7 +58,7 @@ class WavFiles(RecordingFile):
     ) -> list[str]:
         """Several files are written under their own names, with `target` as their folder."""
         sound = np.column_stack([column.values for column in self.columns])
-        sound[np.ix_(rows, [channel.number - 1 for channel in channels])] = samples
+        sound[rows[:, None], [channel.number - 1 for channel in channels]] = samples
         paths = [target]
         if len(self._parts) > 1:
             target.mkdir(exist_ok=True)
@@ -83,7 +83,7 @@ def wav_files_in(folder: Path) -> list[Path]:
 def write_wav(
     path: Path, sound: Floats, rate: int, subtype: str = "PCM_16", container: str = "WAV"
 ) -> str:
-    """Write `sound` as `subtype` if it fits, or else in floating point. Returns the subtype used."""
+    """Write `sound` as `subtype` if it fits, or else in floating point. Returns which it was."""
     data: np.ndarray = sound
     if bits := BITS.get(subtype):
         full_scale = 2 ** (bits - 1)
