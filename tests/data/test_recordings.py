@@ -49,6 +49,12 @@ FORMS = {
     "aligned names": ("lead 1   lead 2   c\n" + SPACED, ["lead 1", "lead 2", "c"]),
     "date and time": ("time a b c\n" + framed("2024-05-01 10:00:0{} ", text=SPACED), ABC),
     "row names": ("a b c\n" + framed('"row {}" ', text=SPACED), ABC),
+    "numbered row names": ("a b c\n" + framed('"{}" ', text=SPACED).replace('"2"', '"9"'), ABC),
+    "names in apostrophes": ("'a','b','c'\n" + CLEAN, ABC),
+    "ranges": ("Title=,a,b,c\nRange=,10.0 V,5.0 V,2.0 mV\n" + framed("0.{},"), ABC),
+    "counts below the header": ("t,a,b,c\n,4,4,4\n" + framed("0.{},"), ABC),
+    "short events": (framed("0.{},").replace("\n0.3", "\n0.25,blink\nMARK,3\n0.3"), UNNAMED),
+    "begun in mid-line": ("5,1\n" + CLEAN, UNNAMED),
     "comma and space": (CLEAN.replace(",", ", "), UNNAMED),
     "excel": ("\ufeffa,b,c\r\n" + CLEAN.replace("\n", "\r\n") + ",,\r\n", ABC),
     "byte-order mark": ("\ufeff" + CLEAN.rstrip(), UNNAMED),
@@ -66,6 +72,7 @@ FORMS = {
     "totals": (framed("s{},") + "Total,5.75,3.5,9.503\nMean,1.4,0.9,2.4\n", UNNAMED),
     "cut off": (CLEAN + "2.5,1", UNNAMED),
     "cut off at a comma": (CLEAN + "2.5,1,", UNNAMED),
+    "full width": (CLEAN.replace("0.25", "０．２５"), UNNAMED),
     "other minus signs": (CLEAN.replace("-2", "−2").replace("-1", "(1)"), UNNAMED),
 }
 
@@ -219,6 +226,13 @@ def test_the_rate_is_known_only_where_the_file_says(preamble, clock, rate):
     assert read_recording(write(text)).rate == pytest.approx(rate)
 
 
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_whole_numbers_are_not_read_as_thousands_and_may_have_a_round_header(delimiter):
+    counts = (500 + 2 * SIGNALS).astype(int)
+    np.savetxt("data.txt", np.r_[[[450, 550, 650]], counts], "%d", delimiter, newline="\t\n")
+    assert read_recording("data.txt").samples.tolist() == counts.tolist()
+
+
 def test_an_unlabelled_row_of_sums_is_no_sample():
     table = np.r_[SIGNALS, [SIGNALS.sum(axis=0).round(1)]]
     recording = read_recording(write_table(**dict(zip(ABC, table.T, strict=True))))
@@ -237,8 +251,10 @@ def test_an_unlabelled_row_of_sums_is_no_sample():
         (CLEAN.replace("7", "inf"), "line 3, column 1 holds 'inf'"),
         (CLEAN.replace("8.5", "8.5 mV"), "line 4, column 3 holds '8.5 mV'"),
         (CLEAN.replace(",", ";").replace("7", "7,5"), "line 3, column 1 .* decimal point"),
-        (SPACED.replace("0.5 ", ""), "line 3 has 2 values, but line 1 has 3"),
-        (CLEAN.replace("7,", "1,007,"), "line 3 has 4 values, but line 1 has 3"),
+        (SPACED.replace("0.5 ", ""), "line 3 has 2 values, but most lines have 3"),
+        (CLEAN.replace("7,", "1,007,"), "line 3 has 4 values, but most lines have 3"),
+        (CLEAN.replace("7,0.5,2", "7"), "line 3, column 2 has a missing value"),
+        ("a,b,c\n" + CLEAN + "c,b,a\n" + CLEAN, "line 6 begins a second table"),
         ("a,b\n" + CLEAN, "line 1 has 2 names, but line 2 has 3 values"),
         ("a,b,c,d\n" + CLEAN, "line 1 has 4 names, but line 2 has 3 values"),
         ("index,a,b\n" + framed("{},"), "line 1 has 3 names, but line 2 has 4 values"),
@@ -250,7 +266,7 @@ def test_an_unlabelled_row_of_sums_is_no_sample():
         ("1\n5\n2\n", "needs 2 to 512 channels"),
         ("a,b\n", "no rows of numbers"),
         ("", "no rows of numbers"),
-        ("PK\3\4\0\0\10\0", "is not delimited text"),
+        ("PK\3\4\0\0\10\0", "is not delimited text: line 1 has a NUL"),
     ],
 )
 def test_a_fault_is_named_with_its_place(text, message):

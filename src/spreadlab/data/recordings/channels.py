@@ -87,6 +87,8 @@ def _find_other_kinds(columns: Sequence[Column]) -> dict[int, str]:
         values = column.values[np.isfinite(column.values)].astype(np.float64)
         if kind := _kind_of(column, values):
             kinds[column.number] = kind
+        elif column.number == 1 and _names_the_rows(columns, values):
+            kinds[column.number] = "the rows' names"
         elif is_openbci and not OPENBCI_NAME.fullmatch(column.name):
             kinds[column.number] = "auxiliary"
         else:
@@ -130,6 +132,12 @@ def _kind_of(column: Column, values: Floats) -> str | None:
     if not len(rises) and len(falls) >= 10:
         return "a countdown"
     return None
+
+
+def _names_the_rows(columns: Sequence[Column], values: Floats) -> bool:
+    """Whether the first column is an index, which R and pandas write with no name."""
+    is_unnamed = [not column.name for column in columns] == [True] + (len(columns) - 1) * [False]
+    return is_unnamed and not (values % 1).any() and len(np.unique(values)) == len(values)
 
 
 def _share_held(values: Floats) -> float:

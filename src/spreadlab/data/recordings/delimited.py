@@ -61,6 +61,7 @@ class DelimitedFile(RecordingFile):
             some = cells[:: 1 + len(cells) // CELLS_TO_INSPECT]
             self._decimals.append(numbers.count_decimals(some, mark))
         self._drop_totals()
+        self._refuse_second_table()
 
     def _read_columns(self) -> list[str]:
         """Each column as one string of cells parted by NULs, which takes a tenth of the memory."""
@@ -78,7 +79,9 @@ class DelimitedFile(RecordingFile):
         require_within_limits(self.path, len(spans), width)
         texts = ["\0".join(pieces.pop(0)) for _ in range(width)]
         # A delimiter at the end of every line makes a last column with neither a name nor values.
-        while len(texts) > len(layout.names) and not texts[-1].strip("\0"):
+        while len(texts) > max(len(layout.names), layout.numeric[-1] + 1) and not texts[-1].strip(
+            "\0"
+        ):
             texts.pop()
         return texts
 
@@ -87,16 +90,15 @@ class DelimitedFile(RecordingFile):
         layout, cells = self._layout, row.cells
         width, last = max(layout.width, len(layout.names)), layout.numeric[-1]
         if len(cells) <= last:  # an event, with at most its time, or else a lost value
-            is_shifted = any(map(numbers.is_number, cells[1:])) or (
-                len(layout.numeric) == 2 and len(cells) == 1 and numbers.is_number(cells[0])
-            )
-            cells = []
+            is_labelled = 0 in layout.numeric and numbers.is_word(cells[0])
+            is_shifted = not is_labelled and any(map(numbers.is_number, cells[1:]))
+            cells = cells[:1]
         else:
             is_shifted = len(cells) > width and any(map(numbers.is_number, cells[last + 1 :]))
         if is_shifted:
             raise InputError(
-                f"{self.path}, line {row.start + 1} has {len(row.cells)} values, but line "
-                f"{layout.start + 1} has {layout.width}. Mend the line, or remove it."
+                f"{self.path}, line {row.start + 1} has {len(row.cells)} values, but most lines "
+                f"have {layout.width}. Mend the line, or remove it."
             )
         return (cells + width * [""])[:width]
 
@@ -153,6 +155,22 @@ class DelimitedFile(RecordingFile):
                 for column in self.columns:
                     column.values[-1] = np.nan
 
+    def _refuse_second_table(self) -> None:
+        """The header may come again, but below another one the columns mean something else."""
+        layout = self._layout
+        above = {line.strip() for line in self._lines[: layout.start]}
+        is_blank = [np.isnan(c.values) for c in self.columns if c.number - 1 in layout.numeric]
+        for row in np.flatnonzero(np.logical_and.reduce(is_blank)):
+            cells = self._cells(row)
+            words = {c for i, c in enumerate(cells) if i in layout.numeric and numbers.is_word(c)}
+            is_sentence = layout.delimiter == " " and words.isdisjoint(layout.names)
+            is_header = len(words) == len(layout.numeric) > 1 and not is_sentence
+            if is_header and self._lines[self._spans[row, 0]].strip() not in above:
+                raise InputError(
+                    f"{self.path}, line {self._spans[row, 0] + 1} begins a second table, with "
+                    "another header. Save each table as a file of its own."
+                )
+
     def row_numbers(self, rows: Indices) -> Indices:
         return self._spans[rows, 0] + 1
 
@@ -176,9 +194,12 @@ class DelimitedFile(RecordingFile):
         kind = f"a number with a decimal {mark}" if numbers.is_number(cell) else "a finite number"
         return f"holds {printable(cell)[:30]!r}, which is not {kind}. Mend it, remove the row"
 
-    def _cell(self, column: Column, row: int) -> str:
+    def _cells(self, row: int) -> list[str]:
         lines = self._lines[slice(*self._spans[row])]
-        cells = next(split_rows(self.path, lines, self._layout.delimiter, 0, len(lines))).cells
+        return next(split_rows(self.path, lines, self._layout.delimiter, 0, len(lines))).cells
+
+    def _cell(self, column: Column, row: int) -> str:
+        cells = self._cells(row)
         return cells[column.number - 1] if column.number <= len(cells) else ""
 
     def write(
@@ -229,9 +250,10 @@ def _read_lines(path: Path) -> tuple[list[str], bytes, str]:
     decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
     text = decoded.unicode_markup or ""
     if "\0" in text:
+        line = len(LINE.findall(text, 0, text.index("\0") + 1))
         raise InputError(
-            f"{path} is not delimited text, and its name does not end in .edf, .bdf, .wav or .npy. "
-            "Export it as one of those, or as CSV."
+            f"{path} is not delimited text: line {line} has a NUL character. Remove that, or "
+            "export the recording as .csv, .edf, .bdf, .wav or .npy."
         )
     mark = content[: len(content) - len(decoded.markup)]
     return LINE.findall(text), mark, decoded.original_encoding or "utf-8"

@@ -1,7 +1,7 @@
 """EDF and BDF files, with or without annotations."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +33,14 @@ class EdfFile(RecordingFile):
         with path.open("rb") as file:
             header = file.read(256)
         is_bdf = header.startswith(BDF_MARK)
-        read = edfio.read_bdf if is_bdf else edfio.read_edf
+        read: Callable[..., Any] = edfio.read_bdf if is_bdf else edfio.read_edf
         damaged = InputError(f"{path} is not a whole EDF or BDF file.")
         try:
             promised, signals = int(header[236:244]), int(header[252:256])
             values = path.stat().st_size // (3 if is_bdf else 2)
             require_within_limits(path, values // signals, signals)
             with warnings.catch_warnings(action="ignore"):  # of the length, which is checked below
-                self._edf: Any = read(path, header_encoding="latin-1")
+                self._edf = read(path, header_encoding="latin-1")
                 self.columns = [
                     Column(
                         number,

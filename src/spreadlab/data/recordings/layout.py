@@ -1,6 +1,7 @@
 """Where the table is in a text file: its delimiter, its rows and the names of its columns."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,8 +26,9 @@ ROWS_ABOVE_HEADER = 20  # the most rows of numbers that are taken for an instrum
 # Neither a spreadsheet's #N/A or #DIV/0!, nor a label such as #12.
 COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|[-+.]?\d)|%|//)[#%/ ]*")
 UNIT = re.compile(
-    r"[\[(].*[\])]|[pnuµμmk]?(V|A|T|s|sec|g|Hz|Pa|m|N)(/s.?)?|%|°C?|deg|counts?|a\.u\.|units?|-|"
+    r"[\[(].*[\])]|([\d.]+ )?[pnuµμmk]?(V|A|T|s|sec|g|Hz|Pa|m|N)(/s.?)?|%|°C?|deg|counts?|a\.u\.|units?|-|"
 )
+QUOTED_LABEL = re.compile(r'"[^"]*"[^"]+\d')
 SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|std|sd|min|max|count):?", re.I)
 
 
@@ -95,20 +97,16 @@ def _has_swallowed_a_row(lines: Sequence[str], delimiter: str) -> bool:
 def find_layout(path: Path, lines: Sequence[str]) -> Layout:
     """Learn what a row of samples looks like from all over the file, then find where they are."""
     delimiter, sample = _sample_rows(path, lines)
-    numeric = [
-        index
-        for index, count in sorted(
-            Counter(i for cells in sample for i, c in enumerate(cells) if is_number(c)).items()
-        )
-        if 2 * count >= len(sample)
-    ]
+    counts = Counter(i for cells in sample for i, cell in enumerate(cells) if is_number(cell))
+    width = _commonest(map(len, sample))
+    numeric = [index for index in range(width) if 2 * counts[index] >= len(sample)]
     if not numeric:
         raise InputError(f"{path} holds no rows of numbers.")
     table = _Table(path, lines, delimiter, sample, numeric)
     above, first = table.find_first_samples()
     header, names = table.find_header(above, first)
     start, end = table.find_start(above, header, first), table.find_end(first)
-    names = [printable(name) for name in names]
+    names = [printable(re.sub(r"^'(.*)'$", r"\1", name)) for name in names]
     return Layout(delimiter, start, end, names, numeric, table.width, table.notices)
 
 
@@ -121,10 +119,9 @@ def _sample_rows(path: Path, lines: Sequence[str]) -> tuple[str, list[list[str]]
     count = min(len(filled), LINES_TO_INSPECT, 1 + 2**18 // len(filled[len(filled) // 2]))
     chosen = np.sort(np.random.default_rng(0).choice(len(filled), count, replace=False))
     tables = {d: [split_line(filled[index], d) for index in chosen] for d in DELIMITERS}
-    delimiter = max(
-        DELIMITERS,
-        key=lambda d: sum(len(c) for row in tables[d] if row[1:] for c in row if is_number(c)),
-    )
+    scores = {d: sum(map(_score, rows)) for d, rows in tables.items()}
+    # The first that does nearly as well, because spaces also find the numbers in a title.
+    delimiter = next(d for d in DELIMITERS if scores[d] >= 0.9 * max(scores.values()))
     rows = tables[delimiter]
     counts = [sum(map(is_number, row)) for row in rows]
     usual = np.quantile(counts, 0.75, method="higher") or max(counts)
@@ -133,6 +130,12 @@ def _sample_rows(path: Path, lines: Sequence[str]) -> tuple[str, list[list[str]]
         raise InputError(f"{path} holds no rows of numbers.")
     require_within_limits(path, len(filled), _commonest(map(len, sample)))
     return delimiter, sample
+
+
+def _score(cells: list[str]) -> float:
+    """The characters that are in numbers. A lone number may be a whole line, such as 100,200."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    return sum(map(len, numbers)) if len(numbers) > 1 else 0.01 * len(numbers) * (len(cells) > 1)
 
 
 def _commonest(values: Iterable[int]) -> int:
@@ -145,7 +148,8 @@ def _filled_width(cells: Sequence[str]) -> int:
 
 def _value(cell: str) -> float:
     """Near enough to tell a header from samples, before the decimal mark is known."""
-    return float(np.fmin(to_float(cell, "."), to_float(cell, ",")))
+    value = float(np.fmin(to_float(cell, "."), to_float(cell, ",")))
+    return value if math.isfinite(value) else math.nan
 
 
 class _Table:
@@ -245,7 +249,7 @@ class _Table:
 
     def _is_whole(self, line: str, cells: list[str]) -> bool:
         """Whether a line near the end is a whole row of samples, and not a summary of them."""
-        if len(cells) <= self.numeric[-1] or not self._is_samples(cells):
+        if not self._is_samples(cells):
             return False
         if cells[self.numeric[-1] :] in ([""], ["-"]) and not line.endswith(("\n", "\r")):
             return False
@@ -255,7 +259,8 @@ class _Table:
 
     def _rank(self, names: list[str]) -> tuple[bool, bool, int]:
         """Of several rows in a header, prefer names to numbers, to units and to groups."""
-        return self._is_header(names), not all(map(UNIT.fullmatch, names)), len({*names} - {""})
+        are_units = all(map(UNIT.fullmatch, names[1:]))
+        return self._is_header(names), not are_units, len({*names} - {""})
 
     def _align(self, row: Row, may_be_numbers: bool) -> list[str] | None:
         """A row's cells as the names of the columns, if there is only one way to match them."""
@@ -287,7 +292,8 @@ class _Table:
         """Whether the first column names the rows. R's write.table gives it no header."""
         labels = [cells[0] for cells in self.sample]
         is_counter = self.has_index and all(map(str.isdigit, labels))
-        is_text = 0 not in self.numeric and len(set(labels)) == len(labels)
+        is_quoted = 2 * sum(map(bool, map(QUOTED_LABEL.match, self.lines))) > len(self.lines)
+        is_text = (is_quoted or 0 not in self.numeric) and len(set(labels)) == len(labels)
         names_it = bool(names and CLOCK_NAME.fullmatch(names[0])) and not self._rises(1)
         is_date_and_time = self.delimiter == " " and self.numeric[0] > 1  # under one name
         return is_date_and_time or ((is_counter or is_text) and not names_it)
@@ -307,12 +313,14 @@ class _Table:
         held = self._numeric_cells(cells)
         numbers = [cell for cell in held if is_number(cell)]
         words = sum(map(is_word, held))
-        if not numbers or 2 * len(held) <= len(self.numeric):
+        if not numbers or len(held) < len(self.numeric):
+            return False
+        if self.has_index and not is_number(cells[0]):  # "Gain,1,1,1"
             return False
         if not words:
             return True
-        if is_word(cells[0]) and (self.has_index or self.numeric == [0, 1]):
-            return False  # "Gain,1,1,1" or "Sample rate,250"
+        if is_word(cells[0]) and self.numeric == [0, 1]:  # "Sample rate,250"
+            return False
         is_as_wide = self.numeric[-1] < _filled_width(cells) <= self.width
         return is_as_wide and (len(numbers) >= words or not all(map(str.isdigit, numbers)))
 
@@ -345,5 +353,6 @@ class _Table:
         rest = np.array([[_value(row[index]) for index in indices] for row in others])
         low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
         is_far = np.mean((values < 2 * low - high) | (values > 2 * high - low)) > 0.5
-        has_decimals = np.mean(rest % 1 > 0) > 0.5
-        return bool(is_far or (is_even and has_decimals and len(values) > 2))
+        if is_far or not is_even or len(values) < 3:
+            return bool(is_far)
+        return bool(np.mean(rest % math.gcd(*map(int, values)) > 0) > 0.5)  # rounder than samples

@@ -11,6 +11,7 @@ MARKS = {"point": ".", "comma": ","}
 OTHER_MARK = {".": ",", ",": "."}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?"}
 SPACERS = " \u00a0\u202f'’"  # between thousands, they never mean anything else
+FULL_WIDTH = str.maketrans("＋－．，", "+-.,")
 LEAST_GROUPED = 10
 
 
@@ -30,6 +31,7 @@ BELOW_A_THOUSAND = re.compile(r"[-+−]?[1-9]\d{0,2}")
 
 
 def is_number(cell: str) -> bool:
+    cell = cell if cell.isascii() else cell.translate(FULL_WIDTH)
     return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
 
 
@@ -44,6 +46,7 @@ def to_float(cell: str, mark: str) -> float:
     >>> to_float("1.801,05", ","), to_float("1,801.05", "."), to_float("1,5", ".")
     (1801.05, 1801.05, nan)
     """
+    cell = cell if cell.isascii() else cell.translate(FULL_WIDTH)
     if not NUMBER[mark].fullmatch(cell):
         return np.nan
     value = float(cell.rstrip("-").translate(TO_PLAIN[mark]))
