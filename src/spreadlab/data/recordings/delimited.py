@@ -112,7 +112,9 @@ class DelimitedFile(RecordingFile):
         if given:
             return len(texts) * [given], {}
         evident = [
-            numbers.evident_mark(text.split("\0")) if "." in text or "," in text else None
+            numbers.evident_mark(cell[0] for cell in re.finditer("[^\0]+", text))
+            if "." in text or "," in text
+            else None
             for text in texts
         ]
         seen = {mark for mark in evident if mark}

@@ -1,7 +1,8 @@
 """Numbers as text: with a decimal point or a decimal comma, and with or without thousands marks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -55,16 +56,15 @@ def to_float(cell: str, mark: str) -> float:
 
 def to_floats(cells: Sequence[str], mark: str) -> Floats:
     """`to_float` of each cell. NumPy parses the usual column, which has only plain numbers."""
-    text = "\0".join([cell or "nan" for cell in cells] if "" in cells else cells)
-    if OTHER_MARK[mark] not in text and "_" not in text:
-        try:
-            return np.array(text.replace(mark, ".").split("\0"), dtype=np.float64)
-        except ValueError:
-            pass
+    plain = [cell or "nan" for cell in cells] if "" in cells else cells
+    text = "\0".join(plain)
+    if OTHER_MARK[mark] not in text and "_" not in text:  # Python would take 1_2 for 12
+        with suppress(ValueError):
+            return np.array(text.replace(",", ".").split("\0") if mark == "," else plain, float)
     return np.array([to_float(cell, mark) for cell in cells])
 
 
-def evident_mark(cells: Sequence[str]) -> str | None:
+def evident_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that a column's cells leave no doubt about, if there is one.
 
     >>> evident_mark(["1,040", "12,5"]), evident_mark(["1,040.5"]), evident_mark(["1.040", "980"])
