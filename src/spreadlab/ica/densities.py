@@ -1,117 +1,140 @@
-"""Each source's density, learned by score matching."""
+"""Each source's density, learned from its samples and tabulated.
 
-from collections.abc import Iterable
+A source u is spread to u + σε, which has a density even if u takes only a few values. Its score,
+ψ = −(log p)′, is a first guess from `shapes`, plus a line and a few steps tanh((u − m) / w).
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from spreadlab.ica.mixture import Matrix
+from spreadlab.ica.score_matching import match_score
+from spreadlab.ica.shapes import Guess, guess_scores
 
-SIGMA = 0.01  # the spread and the narrowest step, relative to a source's mean absolute deviation
-EVIDENCE = 10.0  # the squared z-score that a step needs
-CENTRAL_EVIDENCE = 4.0  # the same for the few steps at the median
-MOST_STEPS = 12
 GROUPS = 256  # a source's sorted values are summarised by at most this many means
-CELLS = 4096  # in a score's table
+EVIDENCE = 10.0  # the squared z-score that a step needs
+SPIKY = 0.4  # mean absolute deviation over standard deviation; a Laplace source has 0.71
+CONVEX_WIDTH = 0.1
+CELLS = 4096
+# A table's knots, in mean absolute deviations from the median. They thin out towards the tails.
+_WARPED = np.linspace(-1, 1, CELLS + 1).clip(0.5 / CELLS - 1, 1 - 0.5 / CELLS)
+KNOTS = 2 * _WARPED / (1 - np.abs(_WARPED))
+GAPS, MIDDLES = np.diff(KNOTS), (KNOTS[1:] + KNOTS[:-1]) / 2
 
 
-def fit_densities(sources: Iterable[Matrix], sigma: float) -> list["Density"]:
-    """One density for each source (N,)."""
-    random = np.random.default_rng(0)
-    return [Density(source, sigma * random.standard_normal(len(source))) for source in sources]
+class Summary(NamedTuple):
+    """A spread source, as the means of runs of its sorted values."""
 
+    median: float
+    size: float  # the mean absolute deviation, which is the unit of `offsets`
+    offsets: Matrix
+    shares: Matrix  # of the samples, in each run
+    count: int
 
-def summarise(source):
-    """Means and shares of runs of the sorted values. The runs shorten towards the extremes."""
-    ends = (1 - np.cos(np.linspace(0, np.pi, GROUPS + 1))) / 2
-    ends = np.unique(np.round(ends * len(source)).astype(np.intp))
-    counts = np.diff(ends)
-    return np.add.reduceat(np.sort(source), ends[:-1]) / counts, counts / len(source)
-
-
-def candidates(points, median, size):
-    """The steps on offer: their centres, their widths and the evidence that each needs."""
-    last = len(points) - 1
-    central = 1.2 * size * 2.0 ** np.array([0, 1, -1, -2, -3, -4, -5, -6, -7])
-    resolution = np.ptp(points[max(last // 2 - 1, 0) : last // 2 + 3])
-    central = central[central >= min(central[0], resolution)]
-    centres, widths = [np.full(len(central), median)], [central]
-    for pieces in (4, 8, 16, 32):  # the others sit at quantiles, as wide as the gaps between them
-        at, reach = np.linspace(0, last, pieces + 1).round().astype(int), max(last // pieces, 1)
-        low, high = (at - reach).clip(min=0), (at + reach).clip(max=last)
-        centres.append(points[at])
-        widths.append((points[high] - points[low]) * reach / (high - low))
-    centres, widths = np.concatenate(centres), np.concatenate(widths).clip(min=SIGMA * size)
-    evidence = np.where(np.arange(len(widths)) < len(central), CENTRAL_EVIDENCE, EVIDENCE)
-    return centres, widths, evidence
-
-
-def match_score(values, slopes, shares, evidence, samples):
-    """Minimise E[ψ² − 2ψ′] over a few rows of `values`. Returns which, and their weights.
-
-    The first three are always used. Others join greedily, each shrunk by 1 − evidence / z².
-    """
-    original, values, slopes = values, values.copy(), slopes.copy()  # kept orthogonal to those used
-    score, rows, weights = np.zeros_like(shares), [], []
-    for count in range(3 + MOST_STEPS):
-        best, kept = count, 1
-        power = np.square(values) @ shares
-        if count >= 3:
-            residuals = slopes - values * score
-            mean = residuals @ shares
-            noise = (np.square(residuals) @ shares - mean**2) / samples
-            worth = (mean**2 - evidence * noise) / np.where(power > 1e-7, power, np.inf)
-            best = worth.argmax()
-            if worth[best] <= 0:
-                break
-            kept = 1 - evidence[best] * noise[best] / mean[best] ** 2
-        elif power[best] <= 1e-7:  # as for a source with only two values
-            continue
-        value, slope = values[best] / np.sqrt(power[best]), slopes[best] / np.sqrt(power[best])
-        score += (slope @ shares) * value
-        rows.append(best)
-        weights.append(kept * (slope @ shares))
-        overlap = (values @ (value * shares))[:, None]
-        values -= overlap * value
-        slopes -= overlap * slope
-    triangle = np.linalg.qr((original[rows] * np.sqrt(shares)).T, mode="r")
-    return np.array(rows), np.linalg.solve(triangle, weights * np.sign(np.diag(triangle)))
+    @property
+    def is_spiky(self) -> bool:
+        """Whether a few samples hold most of the variance."""
+        return bool(np.square(self.offsets) @ self.shares > SPIKY**-2)
 
 
 class Density:
-    """One source's fitted score, tabulated piecewise linearly, with its exact integral."""
+    """A score that is linear between `KNOTS`, with −log p as its exact integral.
 
-    def __init__(self, source, noise):
-        # Fit u + σε, which has a density even if u takes only a few values.
-        points, shares = summarise(source + np.abs(source).mean() * noise)
-        self.entropy = shares @ np.log(np.gradient(points) / shares)
-        self.median = np.median(points)
-        self.size = np.abs(points - self.median) @ shares
-        centres, widths, evidence = candidates(points, self.median, self.size)
-        steps = np.tanh((points - centres[:, None]) / widths[:, None])
-        values = np.vstack([np.ones_like(points), points, steps])
-        slopes = np.vstack([0 * points, np.ones_like(points), (1 - steps**2) / widths[:, None]])
-        rows, weights = match_score(values, slopes, shares, np.r_[0, 0, evidence], len(source))
+    `scores` is ψ at the knots, in the units of the summary's offsets.
+    """
 
-        warped = np.linspace(-1, 1, CELLS + 1).clip(0.5 / CELLS - 1, 1 - 0.5 / CELLS)
-        u = self.knots = self.median + 2 * self.size * warped / (1 - np.abs(warped))
-        steps = np.tanh((u - centres[rows[2:] - 2, None]) / widths[rows[2:] - 2, None])
-        self.scores = weights[0] + weights[1] * u + weights[2:] @ steps
-        self.slopes = np.diff(self.scores) / np.diff(u)
-        areas = np.append(0, (np.diff(u) * (self.scores[1:] + self.scores[:-1]) / 2).cumsum())
-        self.areas = areas - areas[CELLS // 2]
+    def __init__(self, summary: Summary, scores: Matrix):
+        self.median, self.size = summary.median, summary.size
+        slopes = np.diff(scores) / GAPS
+        means = (scores[1:] + scores[:-1]) / 2
+        left, right = np.split(GAPS * means, 2)
+        areas = np.concatenate([-left[::-1].cumsum()[::-1], [0], right[:-1].cumsum()])
+        # A spike that has leaked into another source lies where ψ′ is 0, and a Newton step would
+        # throw it far past the peak. The secant from the peak leads it there.
+        secants = np.abs((means - scores[CELLS // 2]) / MIDDLES)
+        curvatures = secants if summary.is_spiky else slopes
+        self.table = np.stack([KNOTS[:-1], areas, scores[:-1], slopes, curvatures], axis=1)
 
-    def cells(self, u):
-        offset = u - self.median
-        cells = (offset / (np.abs(offset) + 2 * self.size) + 1) * (CELLS / 2)
-        return cells.astype(np.intp).clip(max=CELLS - 1)
+    def evaluate(self, u: Matrix) -> tuple[float, Matrix, Matrix]:
+        """The sum of −log p over `u`, up to a constant, and ψ and its curvature at each entry."""
+        offsets = (u - self.median) * (1 / self.size)
+        cells = ((offsets / (np.abs(offsets) + 2) + 1) * (CELLS / 2)).astype(np.intp)
+        knots, areas, starts, slopes, curvatures = self.table.take(cells, axis=0, mode="clip").T
+        beyond = offsets - knots
+        scores = starts + slopes * beyond
+        return areas.sum() + (starts + scores) @ beyond / 2, scores, curvatures
 
-    def evaluate(self, u):
-        """The sum of −log p over `u`, up to a constant, and ψ at each entry."""
-        cells = self.cells(u)
-        beyond, start = u - self.knots.take(cells), self.scores.take(cells)
-        score = start + self.slopes.take(cells) * beyond
-        return (
-            self.areas.take(cells).sum() + (start + score) @ beyond / 2,
-            score,
-            self.slopes.take(cells),
-        )
+
+def fit_densities(summaries: Sequence[Summary], sigma: float, convex: bool) -> list[Density]:
+    """A density for each source. If `convex`, the spiky ones get a spread Laplace density.
+
+    A density with a power-law tail hardly minds a spike that has leaked in from another source,
+    so it leaves local optima. A Laplace density first puts every spike in its own source.
+    """
+    offsets, shares = [s.offsets for s in summaries], [s.shares for s in summaries]
+    guesses = guess_scores(offsets, shares, summaries[0].count, sigma)
+    return [
+        Density(summary, np.tanh(KNOTS / max(CONVEX_WIDTH, sigma)))
+        if convex and summary.is_spiky
+        else Density(summary, _refine(summary, guess, sigma))
+        for summary, guess in zip(summaries, guesses, strict=True)
+    ]
+
+
+@lru_cache(maxsize=1)
+def _noise(count: int) -> Matrix:
+    """Standard normal values, every run of which is evenly spread. Reversing them negates them."""
+    uniform = (0.5 + (np.arange(count) - (count - 1) / 2) * (np.sqrt(5) - 1) / 2) % 1
+    return ndtri(uniform.clip(0.5 / count, 1 - 0.5 / count))
+
+
+def summarise(source: Matrix, sigma: float) -> Summary:
+    """Summarise a source (N,), spread by `sigma` times its mean absolute deviation."""
+    count, values = len(source), np.sort(source)
+    values += sigma * np.abs(values - values[count // 2]).mean() * _noise(count)
+    values.sort()
+    # The runs shorten towards the extremes, where a few values decide the shape.
+    ends = np.unique((count * np.sin(np.linspace(0, np.pi / 2, GROUPS + 1)) ** 2).round())
+    lengths = np.diff(ends)
+    points = np.add.reduceat(values, ends[:-1].astype(np.intp)) / lengths
+    median = float(np.median(points))
+    size = float(np.abs(points - median) @ lengths / count)
+    return Summary(median, size, (points - median) / size, lengths / count, count)
+
+
+def _steps_on_offer(offsets: Matrix, sigma: float) -> tuple[Matrix, Matrix]:
+    """The centres and widths of the steps."""
+    last = len(offsets) - 1
+    central = 2.4 / 2.0 ** np.arange(9)
+    resolution = np.ptp(offsets[max(last // 2 - 1, 0) : last // 2 + 3])
+    central = central[central >= min(central[1], resolution)]
+    # The others sit at quantiles, and are as wide as the gaps between them.
+    pieces = np.repeat([4, 8, 16, 32], [5, 9, 17, 33])
+    places = np.concatenate([np.arange(n + 1) * last / n for n in (4, 8, 16, 32)])
+    places, reach = places.round().astype(int), (last // pieces).clip(min=1)
+    low, high = (places - reach).clip(min=0), (places + reach).clip(max=last)
+    centres = np.r_[np.zeros_like(central), offsets[places]]
+    widths = np.r_[central, (offsets[high] - offsets[low]) * reach / (high - low)].clip(min=sigma)
+    return centres, widths
+
+
+def _refine(summary: Summary, guess: Guess, sigma: float) -> Matrix:
+    """The score at `KNOTS`: the guess, plus the steps that the samples support."""
+    offsets = summary.offsets
+    centres, widths = _steps_on_offer(offsets, sigma)
+    steps = np.tanh((offsets - centres[:, None]) / widths[:, None])
+    score = guess.score(offsets)
+    slope = (guess.score(offsets + 1e-6) - score) / 1e-6
+    values = np.vstack([np.ones_like(offsets), offsets, score, steps])
+    slopes = np.vstack([0 * offsets, np.ones_like(offsets), slope, (1 - steps**2) / widths[:, None]])
+    needed = np.where(np.arange(len(values)) < 2, 0, EVIDENCE)
+    weights = match_score(score, values, slopes, summary.shares, needed, summary.count)
+
+    guessed = guess.score(KNOTS)
+    used = np.flatnonzero(weights[3:])
+    scores = weights[0] + weights[1] * KNOTS + (1 + weights[2]) * guessed
+    return scores + weights[3:][used] @ np.tanh((KNOTS - centres[used, None]) / widths[used, None])

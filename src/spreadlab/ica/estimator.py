@@ -16,7 +16,7 @@ from tqdm import tqdm
 from spreadlab.ica.gaussianity import find_gaussian_sources
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.outliers import find_outliers
-from spreadlab.ica.unmixing import unmix
+from spreadlab.ica.unmixing import Unmixer
 from spreadlab.ica.whitening import Rows, fit_whitening
 
 MOST_NAMED = 20  # rows or sources that one warning lists
@@ -101,11 +101,12 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         white = whitening.apply(data, rows)
         random = check_random_state(self.random_state)
         with tqdm(desc="SpreadICA", disable=None if self.verbose else True) as bar:
-            solution = unmix(white, random, self.sigma, self.tol, self.max_iter, bar.update)
-        self.n_iter_, self.converged_ = max(solution.iterations, 1), solution.converged
-        self.history_ = solution.history
+            unmixer = Unmixer(self.sigma, self.tol, self.max_iter, random, bar.update)
+            unmixing = unmixer.unmix(white)
+        self.n_iter_, self.converged_ = max(unmixer.iterations, 1), unmixer.converged
+        self.history_ = unmixer.history
 
-        unmixing, kurtosis = _standardise(solution.unmixing, white)
+        unmixing, kurtosis = _standardise(unmixing, white)
         mixing = whitening.inverse @ np.linalg.inv(unmixing)
         order = np.argsort(-np.linalg.norm(mixing / whitening.scales[:, None], axis=0))
         self.mean_ = whitening.mean

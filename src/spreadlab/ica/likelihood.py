@@ -1,0 +1,100 @@
+"""Maximising the likelihood of the unmixing W while the sources' densities are held fixed.
+
+    L(W) = E Σᵢ −log pᵢ(uᵢ) − log |det W|,   u = Wx
+
+L-BFGS takes relative steps W ← (I + E) W. As in Picard (Ablin, Cardoso and Gramfort, 2018), it
+starts each from the Hessian that independent sources would have.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spreadlab.ica.densities import Density
+from spreadlab.ica.mixture import Matrix
+
+BLOCK = 8192  # samples handled at once
+MEMORY = 10
+TRUST = 0.3  # the longest step: a density holds only near the sources that it was fitted to
+BACKTRACKS = 12
+LEAST_CURVATURE = 0.02
+
+
+class Point(NamedTuple):
+    """L at `unmixing`, its relative gradient E[ψᵢ uⱼ], and the curvatures E[ψᵢ′ uⱼ²]."""
+
+    unmixing: Matrix
+    loss: float
+    gradient: Matrix
+    curvature: Matrix
+
+    @property
+    def steepness(self) -> float:
+        """The largest entry of the gradient, in units that a density's sharpness does not change."""
+        return float(np.max(np.abs(self.gradient) / np.sqrt(np.abs(self.curvature).clip(min=1))))
+
+
+def evaluate(white: Matrix, unmixing: Matrix, densities: Sequence[Density]) -> Point:
+    """L and its derivatives, for `white` data (Z, N)."""
+    size, count = white.shape
+    total, gradient, curvature = 0.0, np.zeros((size, size)), np.zeros((size, size))
+    for start in range(0, count, BLOCK):
+        sources = unmixing @ white[:, start : start + BLOCK]
+        scores, slopes = np.empty_like(sources), np.empty_like(sources)
+        for index, density in enumerate(densities):
+            part, scores[index], slopes[index] = density.evaluate(sources[index])
+            total += part
+        gradient += scores @ sources.T
+        curvature += slopes @ np.square(sources).T
+    np.fill_diagonal(gradient, 0)  # a learned density need not be proper, so scales stay still
+    sizes = np.array([[density.size] for density in densities])
+    loss = float(total / count - np.linalg.slogdet(unmixing).logabsdet)
+    return Point(unmixing, loss, gradient / sizes / count, curvature / sizes**2 / count)
+
+
+def solve_hessian(curvature: Matrix, gradient: Matrix) -> Matrix:
+    """Apply the inverse Hessian of independent sources to `gradient` (..., Z, Z).
+
+    It couples only E[i, j] with E[j, i], by the block [[h[i, j], 1], [1, h[j, i]]]. A block's
+    diagonal is raised until it is positive definite.
+    """
+    h = np.abs(curvature)
+    least = (h + h.T) / 2 - np.hypot((h - h.T) / 2, 1)
+    h = h + np.maximum(0, np.maximum(LEAST_CURVATURE, -least) - least)
+    return (h.T * gradient - gradient.mT) / (h * h.T - 1)
+
+
+class Descent:
+    """L-BFGS whose memory outlives a change of densities."""
+
+    def __init__(self) -> None:
+        self.memory: deque[tuple[Matrix, Matrix]] = deque(maxlen=MEMORY)
+
+    def step(self, white: Matrix, point: Point, densities: Sequence[Density]) -> Point | None:
+        """The next point, or None if no step lowers L."""
+        step = -self._direction(point)
+        step *= min(1, TRUST / np.abs(step).max())
+        for _ in range(BACKTRACKS):
+            moved = evaluate(white, point.unmixing + step @ point.unmixing, densities)
+            if moved.loss < point.loss:
+                change = moved.gradient - point.gradient
+                if np.vdot(step, change) > 0:
+                    self.memory.append((step, change))
+                return moved
+            step /= 3
+        if not self.memory:
+            return None
+        self.memory.clear()
+        return self.step(white, point, densities)
+
+    def _direction(self, point: Point) -> Matrix:
+        direction, shares = point.gradient.copy(), []
+        for step, change in reversed(self.memory):
+            shares.append(np.vdot(step, direction) / np.vdot(step, change))
+            direction -= shares[-1] * change
+        direction = solve_hessian(point.curvature, direction)
+        for (step, change), share in zip(self.memory, reversed(shares), strict=True):
+            direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
+        return direction
