@@ -104,7 +104,6 @@ def test_findings_are_recorded_by_their_line_in_the_file():
     assert f"Sources {first} and {second} are too near Gaussian" in notices
     assert abs(record["metrics"][f"source_{first}_kurtosis"]) < 0.5
     assert separate("data.path=data.csv").record == record
-    assert "not converge" in str(separate("data.path=data.csv", "model.max_iter=1").record)
 
 
 def test_the_source_that_was_shown_is_the_one_removed(monkeypatch):
@@ -120,19 +119,25 @@ def test_the_source_that_was_shown_is_the_one_removed(monkeypatch):
     assert Path("data.csv").read_text() == original
     assert "afresh" not in str(run.record["notices"])
 
+    # As a run that was made before separations were saved.
     shutil.rmtree("out")
     (shown.folder / "separation.json").unlink()
+    fingerprint = shown.record["provenance"]["data"]["fingerprint"]
+    (shown.folder / "fingerprints.json").write_text(json.dumps({"data": fingerprint}))
+    assert separate("data.path=data.csv", f"run_dir={shown.folder}").record == shown.record
     with pytest.raises(InputError, match="may number the sources differently"):
         separate("data.path=data.csv", "model.remove=[1]")
 
 
 def test_what_no_source_explains_stays_in_the_cleaned_file():
     np.save("data.npy", BRAIN + HUM)
-    run = separate("data.path=data.npy", "model.components=2", "model.remove=[2]")
+    settings = "model.components=2", "model.remove=[2]", "model.max_iter=1", "model.tol=1e-12"
+    run = separate("data.path=data.npy", *settings)
     mixing, sources = (read_table(run.folder / name) for name in ("mixing.csv", "sources.csv"))
     expected = BRAIN + HUM - np.outer(sources[:, 1], mixing[:, 1])
     np.testing.assert_allclose(np.load(run.folder / "cleaned.npy"), expected, atol=1e-5)
     assert "numbered afresh" in run.record["notices"][0]
+    assert "did not converge" in str(run.record["notices"])
 
 
 def test_a_fit_cleans_another_file_whose_channels_are_in_another_order():

@@ -26,7 +26,7 @@ from spreadlab.ica.source_picture import SourceSummary, save_sources, summarise
 from spreadlab.runs.directory import CONFIG
 from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.runs.hardware import Hardware
-from spreadlab.runs.record import RUNS
+from spreadlab.runs.record import RECORD, RUNS
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,10 @@ class FileExperiment(Experiment):
             _protect_files(run_dir, self.parts)
         self.fitted = _load_fitted(model) if model.fitted is not None else None
 
-        self.file_digest = digest_files(self.parts)
+        # The names, the line numbers and a cleaned copy depend on more than the samples. A run that
+        # finished with no separation has none of those, and so no such fingerprint.
+        is_unsaved = run_dir and (run_dir / RECORD).exists() and not (run_dir / SEPARATION).exists()
+        self.file_digests = {} if is_unsaved else {"file": digest_files(self.parts)}
         file = open_recording(path, data.decimal)
         if self.fitted:
             self.recording = self.fitted.select(file, data.columns, data.exclude)
@@ -63,7 +66,9 @@ class FileExperiment(Experiment):
             model.components, cfg.seed, sigma=model.sigma, tol=model.tol, max_iter=model.max_iter
         )
         self.key = digest([self.data_digest, self.estimator.get_params()])
-        self.neighbours = [run_dir.parent, RUNS] if run_dir else [RUNS]
+        self.neighbours = (
+            [run_dir.parent, RUNS] if run_dir and run_dir.parent != RUNS.resolve() else [RUNS]
+        )
         self.removed = sorted({number - 1 for number in model.remove})
         self._check_numbers(model.components)
 
@@ -87,9 +92,8 @@ class FileExperiment(Experiment):
             )
 
     def fingerprints(self) -> dict[str, str]:
-        """The names, the line numbers and a cleaned copy depend on more than the samples."""
         fitted = {"fitted run": self.fitted.digest()} if self.fitted else {}
-        return {"data": self.data_digest, "file": self.file_digest} | fitted
+        return {"data": self.data_digest} | self.file_digests | fitted
 
     def evaluate(self, folder: Path) -> Outcome:
         recording, samples = self.recording, self.recording.samples

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from spreadlab.data.recordings import Recording
 from spreadlab.data.recordings.base import RecordingFile, counted
 from spreadlab.data.recordings.channels import Choice
 from spreadlab.errors import InputError
 from spreadlab.files import digest, read_mapping, write_json
-from spreadlab.ica.estimator import SpreadICA
+from spreadlab.ica.estimator import GaussianSourcesWarning, OutlierWarning, SpreadICA
 from spreadlab.ica.mixture import Matrix
 
 SEPARATION = "separation.json"
@@ -43,7 +44,9 @@ class Separation:
     @classmethod
     def fit(cls, recording: Recording, ica: SpreadICA) -> "Separation":
         # What it warns of is kept below, to be worded with the file's own line numbers.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with warnings.catch_warnings():
+            for category in (OutlierWarning, GaussianSourcesWarning, ConvergenceWarning):
+                warnings.simplefilter("ignore", category)
             ica.fit(recording.samples)
         return cls(
             **_describe_channels(recording),
@@ -62,8 +65,8 @@ class Separation:
         path = folder / SEPARATION
         if not path.is_file():
             raise InputError(
-                f"{folder} has no {SEPARATION}. Name a finished run of experiment=ica_file; one "
-                "from spreadlab 0.1 must be deleted and made again."
+                f"{folder} has no {SEPARATION}. Name a finished run of experiment=ica_file. If it "
+                "is one, delete it and give its command again."
             )
         content = read_mapping(path)
         try:
