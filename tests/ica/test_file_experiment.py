@@ -1,18 +1,22 @@
 import csv
 import json
 import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import edfio
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 from scipy.io import wavfile
 
 from spreadlab.errors import InputError
 from spreadlab.ica import file_experiment, make_problem
 from spreadlab.ica.estimator import SpreadICA
+from spreadlab.ica.file_experiment import FileExperiment
 from spreadlab.runs.config import compose
-from spreadlab.runs.train import train
+from spreadlab.runs.train import FinishedRun, train
 
 FILES = Path(__file__).parents[1] / "data" / "recordings"
 OBSERVATIONS, MIXING = make_problem(5, 2, 4000, gamma=0, seed=0)
@@ -31,6 +35,22 @@ def no_picture(request, monkeypatch):
 
 def separate(*overrides):
     return train(compose(["experiment=ica_file", *overrides]))
+
+
+@cache
+def defaults():
+    return compose(["experiment=ica_file"])
+
+
+def build(*overrides):
+    """The experiment alone, which saves composing its configuration three more times."""
+    return FileExperiment(OmegaConf.merge(defaults(), OmegaConf.from_dotlist(overrides)), None)
+
+
+def evaluate(*overrides):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    outcome = build(*overrides).evaluate(folder)
+    return FinishedRun(folder, {"notices": outcome.notices, "metrics": outcome.metrics})
 
 
 def read_table(path):
@@ -72,7 +92,7 @@ def test_the_tables_rebuild_the_recording_and_the_picture_stays_private():
     [("numeric_header.csv", "row 1"), ("counter.csv", "column 1"), ("one_glitch.csv", "line 302")],
 )
 def test_a_fault_in_a_file_does_not_steer_the_fit_and_is_named(name, notice):
-    run = separate(f"data.path={FILES / name}")
+    run = evaluate(f"data.path={FILES / name}")
     truth = np.loadtxt(FILES / "true_sources.csv", delimiter=",", skiprows=1)
     found = read_table(run.folder / "sources.csv")[:300]
     assert np.abs(np.corrcoef(truth.T, found.T)[:3, 3:]).max(axis=1).min() > 0.95
@@ -86,7 +106,7 @@ def test_a_fault_in_a_file_does_not_steer_the_fit_and_is_named(name, notice):
     [("derived_leads.csv", 2), ("average_reference.csv", 3), ("counter_and_clock.txt", 3)],
 )
 def test_the_number_of_sources_follows_from_the_file(name, count):
-    run = separate(f"data.path={FILES / name}")
+    run = evaluate(f"data.path={FILES / name}")
     assert read_table(run.folder / "sources.csv").shape[1] == count
 
 
@@ -126,13 +146,13 @@ def test_the_source_that_was_shown_is_the_one_removed(monkeypatch):
     (shown.folder / "fingerprints.json").write_text(json.dumps({"data": fingerprint}))
     assert separate("data.path=data.csv", f"run_dir={shown.folder}").record == shown.record
     with pytest.raises(InputError, match="may number the sources differently"):
-        separate("data.path=data.csv", "model.remove=[1]")
+        build("data.path=data.csv", "model.remove=[1]")
 
 
 def test_what_no_source_explains_stays_in_the_cleaned_file():
     np.save("data.npy", BRAIN + HUM)
     settings = "model.components=2", "model.remove=[2]", "model.max_iter=1", "model.tol=1e-12"
-    run = separate("data.path=data.npy", *settings)
+    run = evaluate("data.path=data.npy", *settings)
     mixing, sources = (read_table(run.folder / name) for name in ("mixing.csv", "sources.csv"))
     expected = BRAIN + HUM - np.outer(sources[:, 1], mixing[:, 1])
     np.testing.assert_allclose(np.load(run.folder / "cleaned.npy"), expected, atol=1e-5)
@@ -148,7 +168,7 @@ def test_a_fit_cleans_another_file_whose_channels_are_in_another_order():
         ).write(path)
 
     save_edf("first.edf", BRAIN + HUM, ["Fp1", "Fp2", "Cz"])
-    fit = separate("data.path=first.edf")
+    fit = evaluate("data.path=first.edf")
     clean = [f"model.fitted={fit.folder}", f"model.remove=[{find_hum(fit)}]"]
     brain = BRAIN[::-1]
     save_edf("second.edf", np.c_[brain + HUM, BRAIN[:, 0]][:, ::-1], ["ECG", "Cz", "FP2", "FP1"])
@@ -159,7 +179,7 @@ def test_a_fit_cleans_another_file_whose_channels_are_in_another_order():
 
     np.save("unnamed.npy", brain + HUM)
     assert_has_no_hum(
-        np.load(separate("data.path=unnamed.npy", *clean).folder / "cleaned.npy"), brain
+        np.load(evaluate("data.path=unnamed.npy", *clean).folder / "cleaned.npy"), brain
     )
 
     save_edf("renamed.edf", brain, ["Fp1", "Fp2", "Pz"])
@@ -174,7 +194,7 @@ def test_a_fit_cleans_another_file_whose_channels_are_in_another_order():
         (["data.path=second.edf", "model.components=2"], "model.fitted has 3 sources"),
     ]:
         with pytest.raises(InputError, match=message):
-            separate(*overrides, *clean)
+            build(*overrides, *clean)
 
     saved = fit.folder / "separation.json"
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"mean": [0, 0, 0]}))
@@ -182,11 +202,11 @@ def test_a_fit_cleans_another_file_whose_channels_are_in_another_order():
         separate("data.path=second.edf", *clean)
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"mean": [0]}))
     with pytest.raises(InputError, match="is damaged"):
-        separate("data.path=second.edf", *clean)
+        build("data.path=second.edf", *clean)
 
 
 def test_wav_files_give_wav_sources_and_cleaned_wav_files():
-    run = separate(f"data.path={FILES / 'mics'}", "model.remove=[1]")
+    run = evaluate(f"data.path={FILES / 'mics'}", "model.remove=[1]")
     sources = read_table(run.folder / "sources.csv")
     for number, source in enumerate(sources.T, start=1):
         rate, sound = wavfile.read(run.folder / f"source_{number}.wav")
@@ -198,7 +218,7 @@ def test_wav_files_give_wav_sources_and_cleaned_wav_files():
 
 def test_names_stay_text_in_the_table_and_the_picture():
     save_csv("data.csv", BRAIN + HUM, header='t,$\\no{$,"=1+1, ""x""",通道\x1b[2J')
-    run = separate("data.path=data.csv")
+    run = evaluate("data.path=data.csv")
     with (run.folder / "unmixing.csv").open(encoding="utf-8") as file:
         names = [row[0] for row in csv.reader(file)]
     assert names == ["channel", "$\\no{$", '\'=1+1, "x"', "通道 [2J"]
@@ -219,7 +239,9 @@ def test_refusals_come_before_the_run_begins(tmp_path):
         (["data.path=out/cleaned.npy", "model.remove=[1]", "run_dir=out"], "could overwrite"),
     ]:
         with pytest.raises(InputError, match=message):
-            separate(*overrides)
+            build(*overrides)
+    with pytest.raises(InputError, match="numbered 1 to 2"):
+        separate("data.path=data.npy", "model.remove=[1,9]")
     assert not (tmp_path / "runs").exists()
     assert [path.name for path in Path("out").iterdir()] == ["cleaned.npy"]
 

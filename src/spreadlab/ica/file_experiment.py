@@ -176,7 +176,7 @@ class FileExperiment(Experiment):
         return notices
 
     def _write_cleaned(self, folder: Path, separation: Separation) -> list[str]:
-        name = f"cleaned{self.parts[0].suffix}" if len(self.parts) == 1 else "cleaned"
+        name = f"cleaned{self.parts[0].suffix}" if len(self.parts) == 1 else "cleaned/"
         cleaned = separation.without(self.recording.samples, self.removed)
         notices = self.recording.write(folder / name, cleaned)
         log.info("Cleaned: %s", folder / name)

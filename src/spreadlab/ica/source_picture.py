@@ -113,7 +113,7 @@ def draw_sources(sources: Sequence[SourceSummary], labels: list[str], rate: floa
             axes[name] = axis = figure.add_axes(box, yticks=[])
             axis.spines[:].set_color("0.8")
             axis.tick_params(labelsize=8, labelbottom=has_ticks, color="0.6", length=2)
-            axis.xaxis.set_major_locator(MaxNLocator(3 if name == "density" else 6))
+            axis.xaxis.set_major_locator(MaxNLocator(6, prune="upper"))
             if not place:
                 axis.set_title(titles[name], fontsize=10, y=1)
         colour = "C3" if source.is_removed else "C0"
@@ -184,7 +184,7 @@ def _draw_traces(whole: Axes, close_up: Axes, trace: Matrix, rate: float, colour
 
 def _draw_spectrum(axis: Axes, trace: Matrix, rate: float | None, colour: str) -> None:
     """Welch's estimate, with its two most prominent peaks named."""
-    length = min(len(trace), int(np.clip(len(trace) // 16, 64, max(4 * (rate or 0), 1024))))
+    length = min(len(trace), int(np.clip(len(trace) // 16, 128, max(4 * (rate or 0), 1024))))
     frequencies, power = signal.welch(trace, rate or 1, nperseg=min(length, 8192))
     decibels = 10 * np.log10(np.maximum(power / (power.max() or 1), 10 ** (-DECIBELS / 10)))
     axis.plot(frequencies, decibels, color=colour, linewidth=0.8)
@@ -193,9 +193,11 @@ def _draw_spectrum(axis: Axes, trace: Matrix, rate: float | None, colour: str) -
     if rate and rate > LINEAR_SPECTRUM:
         axis.set(xlim=(frequencies[1], frequencies[-1]), xscale="log")
         axis.minorticks_off()
+        axis.xaxis.set_major_formatter("{x:g}")
     axis.grid(axis="x", color="0.92")
-    peaks, shapes = signal.find_peaks(decibels, prominence=PEAK_DECIBELS)
-    if len(peaks := np.sort(peaks[np.argsort(-shapes["prominences"])[:2]])):
+    # From the second frequency, which the removed mean would otherwise make into a peak.
+    peaks, shapes = signal.find_peaks(decibels[1:], prominence=PEAK_DECIBELS)
+    if len(peaks := 1 + np.sort(peaks[np.argsort(-shapes["prominences"])[:2]])):
         places = " and ".join(f"{float(f'{frequencies[peak]:.3g}'):g}" for peak in peaks)
         _write_in_corner(axis, f"peak at {places}{' Hz' if rate else ''}")
 

@@ -26,7 +26,8 @@ ROWS_ABOVE_HEADER = 20  # the most rows of numbers that are taken for an instrum
 # Neither a spreadsheet's #N/A or #DIV/0!, nor a label such as #12.
 COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|[-+.]?\d)|%|//)[#%/ ]*")
 UNIT = re.compile(
-    r"[\[(].*[\])]|([\d.]+ )?[pnuµμmk]?(V|A|T|s|sec|g|Hz|Pa|m|N)(/s.?)?|%|°C?|deg|counts?|a\.u\.|units?|-|"
+    r"[\[(].*[\])]|([\d.]+ )?[pnuµμmk]?(V|A|T|s|sec|g|Hz|Pa|m|N)(/s.?)?"
+    r"|%|°C?|deg|counts?|a\.u\.|units?|-|"
 )
 QUOTED_LABEL = re.compile(r'"[^"]*"[^"]+\d')
 SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|std|sd|min|max|count):?", re.I)
