@@ -233,6 +233,11 @@ def test_whole_numbers_are_not_read_as_thousands_and_may_have_a_round_header(del
     assert read_recording("data.txt").samples.tolist() == counts.tolist()
 
 
+def test_a_sentence_among_the_first_samples_is_no_header():
+    recording = read_recording(write("a b c\n" + SPACED + "eyes were closed\n" + 9 * SPACED))
+    assert (names_of(recording), recording.samples.tolist()) == (ABC, 10 * VALUES)
+
+
 def test_an_unlabelled_row_of_sums_is_no_sample():
     table = np.r_[SIGNALS, [SIGNALS.sum(axis=0).round(1)]]
     recording = read_recording(write_table(**dict(zip(ABC, table.T, strict=True))))
@@ -253,6 +258,8 @@ def test_an_unlabelled_row_of_sums_is_no_sample():
         (CLEAN.replace(",", ";").replace("7", "7,5"), "line 3, column 1 .* decimal point"),
         (SPACED.replace("0.5 ", ""), "line 3 has 2 values, but most lines have 3"),
         (CLEAN.replace("7,", "1,007,"), "line 3 has 4 values, but most lines have 3"),
+        (CLEAN + "1,2\n3,1\n", "line 5 has 2 values, but most lines have 3"),
+        pytest.param(21 * "1,2\n" + 9 * CLEAN, "line 1 has 2 values", id="a column begins late"),
         (CLEAN.replace("7,0.5,2", "7"), "line 3, column 2 has a missing value"),
         ("a,b,c\n" + CLEAN + "c,b,a\n" + CLEAN, "line 6 begins a second table"),
         ("a,b\n" + CLEAN, "line 1 has 2 names, but line 2 has 3 values"),

@@ -162,7 +162,7 @@ class DelimitedFile(RecordingFile):
         layout = self._layout
         above = {line.strip() for line in self._lines[: layout.start]}
         is_blank = [np.isnan(c.values) for c in self.columns if c.number - 1 in layout.numeric]
-        for row in np.flatnonzero(np.logical_and.reduce(is_blank)):
+        for row in np.flatnonzero(np.logical_and.reduce(is_blank)).tolist():
             cells = self._cells(row)
             words = {c for i, c in enumerate(cells) if i in layout.numeric and numbers.is_word(c)}
             is_sentence = layout.delimiter == " " and words.isdisjoint(layout.names)

@@ -139,6 +139,11 @@ def _score(cells: list[str]) -> float:
     return sum(map(len, numbers)) if len(numbers) > 1 else 0.01 * len(numbers) * (len(cells) > 1)
 
 
+def _is_bare(cells: list[str]) -> bool:
+    """Whether a row has several numbers, and no label."""
+    return sum(map(is_number, cells)) > 1 and not any(map(is_word, cells))
+
+
 def _commonest(values: Iterable[int]) -> int:
     return Counter(values).most_common(1)[0][0]
 
@@ -182,15 +187,20 @@ class _Table:
         else:
             raise InputError(f"{self.path} holds no rows of numbers.")
 
+        bare = list(takewhile(lambda row: _is_bare(row.cells), reversed(above)))
+        if len(bare) > ROWS_ABOVE_HEADER:  # too many for settings: samples that lack a column
+            return above[: -len(bare)], bare[-1]
+
         # Those numbers may yet be an instrument's settings above the header, or the header itself.
         head = [first, *islice(rows, 2 * ROWS_ABOVE_HEADER)]
         headers = [row.cells for row in above if self._is_header(row.cells)]
         start = 0
-        for index, row in enumerate(head[: max(3, len(head) // 2)]):
+        has_header = any(map(self._fits, headers))
+        for index, row in enumerate(head[: 3 if has_header else max(3, len(head) // 2)]):
             words = {cell for cell in self._numeric_cells(row.cells) if is_word(cell)}
             if len(words) == len(self.numeric) > 1 and row.cells not in headers:
                 start = index + 1
-        if not start and not any(map(self._fits, headers)) and self._is_numbered(first.cells):
+        if not start and not has_header and self._is_numbered(first.cells):
             start = 1
         for index in range(start, len(head)):
             if self._is_samples(head[index].cells):
@@ -241,6 +251,8 @@ class _Table:
             line = self.lines[index]
             cells = [] if COMMENT.match(line) else split_line(line, self.delimiter)
             if self._is_whole(line, cells) or (cells and line.count('"') % 2):  # or ends a cell
+                break
+            if skipped and _is_bare(cells):  # only the very last can have been cut off
                 break
             end = index
             skipped += [index + 1] if any(cells) else []
