@@ -130,7 +130,9 @@ def _refine(summary: Summary, guess: Guess, sigma: float) -> Matrix:
     score = guess.score(offsets)
     slope = (guess.score(offsets + 1e-6) - score) / 1e-6
     values = np.vstack([np.ones_like(offsets), offsets, score, steps])
-    slopes = np.vstack([0 * offsets, np.ones_like(offsets), slope, (1 - steps**2) / widths[:, None]])
+    slopes = np.vstack(
+        [0 * offsets, np.ones_like(offsets), slope, (1 - steps**2) / widths[:, None]]
+    )
     needed = np.where(np.arange(len(values)) < 2, 0, EVIDENCE)
     weights = match_score(score, values, slopes, summary.shares, needed, summary.count)
 

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from spreadlab.ica.differences import unmix_differences
 from spreadlab.ica.gaussianity import find_gaussian_sources
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.outliers import find_outliers
@@ -61,6 +62,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     outliers_ : the indices, from 0, of the rows that were left out. See `OutlierWarning`.
     gaussian_sources_ : the indices, from 0, of the sources that are too near Gaussian to be told
         apart. See `GaussianSourcesWarning`.
+    differenced_ : whether the fit was made on the differences between neighbouring rows.
     n_iter_, converged_ : the number of iterations, and whether they reached `tol`.
     history_ : one dict for each time that the densities were fitted.
     """
@@ -102,18 +104,23 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         random = check_random_state(self.random_state)
         with tqdm(desc="SpreadICA", disable=None if self.verbose else True) as bar:
             unmixer = Unmixer(self.sigma, self.tol, self.max_iter, random, bar.update)
-            unmixing = unmixer.unmix(white)
-        self.n_iter_, self.converged_ = max(unmixer.iterations, 1), unmixer.converged
+            fit = unmixer.unmix(white)
+            better = unmix_differences(white, fit, unmixer)
+        self.differenced_ = better is not None
+        fit = better or fit
+        self.n_iter_, self.converged_ = unmixer.iterations, fit.converged
         self.history_ = unmixer.history
 
-        unmixing, kurtosis = _standardise(unmixing, white)
+        unmixing, kurtosis = _standardise(fit.unmixing, white)
         mixing = whitening.inverse @ np.linalg.inv(unmixing)
         order = np.argsort(-np.linalg.norm(mixing / whitening.scales[:, None], axis=0))
         self.mean_ = whitening.mean
         self.components_ = unmixing[order] @ whitening.matrix
         self.mixing_ = mixing[:, order]
         self.kurtosis_ = kurtosis[order]
-        self.gaussian_sources_ = find_gaussian_sources(unmixing[order] @ white)
+        self.gaussian_sources_ = find_gaussian_sources(
+            np.diff(row @ white, n=int(self.differenced_)) for row in unmixing[order]
+        )
         self._warn()
         return self
 

@@ -1,14 +1,56 @@
-"""Which sources are too near Gaussian to be told apart."""
+"""Which sources are too near Gaussian to be told apart.
+
+Any rotation of independent Gaussian sources is independent too, so no density can separate them.
+"""
+
+from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
-import scipy.stats
 from numpy.typing import NDArray
 
 from spreadlab.ica.mixture import Matrix
 
+CELLS, EDGE = 256, 8.0  # of the histogram of a standardised source
+FREQUENCIES = np.array([0.8, 1.6, 2.6])
+# Separating d Gaussian sources seeks out their chance departures, which stay below this line.
+BASE, PER_SOURCE = 20.0, 5.0
 
-def find_gaussian_sources(sources: Matrix) -> NDArray[np.intp]:
-    """The indices of the near-Gaussian rows of `sources` (Z, N), if there are two or more."""
-    statistics = np.array([scipy.stats.jarque_bera(source).statistic for source in sources])
-    near = np.flatnonzero(statistics < 20 + 5 * len(sources))
-    return near if len(near) > 1 else near[:0]
+
+def find_gaussian_sources(sources: Iterable[Matrix]) -> NDArray[np.intp]:
+    """The indices of the largest set of sources, each (N,), that all pass for Gaussian.
+
+    One Gaussian source is identified by the others, so the set has two or more, or is empty.
+    """
+    departures = np.array([departure(source) for source in sources])
+    order, sizes = departures.argsort(), np.arange(1, len(departures) + 1)
+    size = sizes[departures[order] < BASE + PER_SOURCE * sizes].max(initial=0)
+    return np.sort(order[: size if size > 1 else 0])
+
+
+def departure(source: Matrix) -> float:
+    """Neyman's smooth test of normality: about χ² with 6 degrees of freedom for a Gaussian (N,).
+
+    Neighbouring samples may be alike, so each term's variance is checked by batch means.
+    """
+    length = int(np.sqrt(len(source)))
+    batches = source[: len(source) // length * length].reshape(-1, length)
+    places = ((batches - source.mean()) / source.std() + EDGE) * (CELLS / (2 * EDGE))
+    cells = places.clip(0, CELLS - 1).astype(np.intp) + CELLS * np.arange(len(batches))[:, None]
+    counts = np.bincount(cells.ravel(), minlength=CELLS * len(batches)).reshape(-1, CELLS)
+    means = counts @ _test_functions() / length
+    variances = counts.sum(axis=0) @ np.square(_test_functions()) / batches.size
+    variances -= np.square(means.mean(axis=0))
+    inflation = (length * means.var(axis=0, ddof=1) / variances.clip(min=1e-12)).clip(min=1)
+    return float(batches.size * np.sum(np.square(means.mean(axis=0)) / inflation))
+
+
+@cache
+def _test_functions() -> Matrix:
+    """Waves on the cells, (CELLS, 6), orthonormal under N(0, 1) and orthogonal to 1, u and u²."""
+    u = (np.arange(CELLS) + 0.5) * (2 * EDGE / CELLS) - EDGE
+    functions = np.c_[np.vander(u, 3), np.cos(np.outer(u, FREQUENCIES))]
+    functions = np.c_[functions, np.sin(np.outer(u, FREQUENCIES))]
+    roots = np.exp(-u * u / 4)
+    triangle = np.linalg.qr(functions * (roots / np.linalg.norm(roots))[:, None], mode="r")
+    return (functions @ np.linalg.inv(triangle))[:, 3:]

@@ -7,7 +7,7 @@ starts each from the Hessian that independent sources would have.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,35 +66,36 @@ def solve_hessian(curvature: Matrix, gradient: Matrix) -> Matrix:
     return (h.T * gradient - gradient.mT) / (h * h.T - 1)
 
 
-class Descent:
-    """L-BFGS whose memory outlives a change of densities."""
-
-    def __init__(self) -> None:
-        self.memory: deque[tuple[Matrix, Matrix]] = deque(maxlen=MEMORY)
-
-    def step(self, white: Matrix, point: Point, densities: Sequence[Density]) -> Point | None:
-        """The next point, or None if no step lowers L."""
-        step = -self._direction(point)
-        step *= min(1, TRUST / np.abs(step).max())
+def descend(white: Matrix, point: Point, densities: Sequence[Density]) -> Iterator[Point]:
+    """The points that L-BFGS visits after `point`, for as long as a step lowers L."""
+    memory: deque[tuple[Matrix, Matrix]] = deque(maxlen=MEMORY)
+    while True:
+        step = -_direction(point, memory)
+        step *= TRUST / max(TRUST, np.abs(step).max())
         for _ in range(BACKTRACKS):
             moved = evaluate(white, point.unmixing + step @ point.unmixing, densities)
             if moved.loss < point.loss:
-                change = moved.gradient - point.gradient
-                if np.vdot(step, change) > 0:
-                    self.memory.append((step, change))
-                return moved
+                break
             step /= 3
-        if not self.memory:
-            return None
-        self.memory.clear()
-        return self.step(white, point, densities)
+        else:
+            if not memory:
+                return
+            memory.clear()
+            continue
+        change = moved.gradient - point.gradient
+        if np.vdot(step, change) > 0:
+            memory.append((step, change))
+        point = moved
+        yield point
 
-    def _direction(self, point: Point) -> Matrix:
-        direction, shares = point.gradient.copy(), []
-        for step, change in reversed(self.memory):
-            shares.append(np.vdot(step, direction) / np.vdot(step, change))
-            direction -= shares[-1] * change
-        direction = solve_hessian(point.curvature, direction)
-        for (step, change), share in zip(self.memory, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
-        return direction
+
+def _direction(point: Point, memory: deque[tuple[Matrix, Matrix]]) -> Matrix:
+    """The inverse Hessian times the gradient, by the two-loop recursion."""
+    direction, shares = point.gradient.copy(), []
+    for step, change in reversed(memory):
+        shares.append(np.vdot(step, direction) / np.vdot(step, change))
+        direction -= shares[-1] * change
+    direction = solve_hessian(point.curvature, direction)
+    for (step, change), share in zip(memory, reversed(shares), strict=True):
+        direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
+    return direction

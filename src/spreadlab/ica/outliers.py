@@ -8,7 +8,9 @@ from spreadlab.ica.whitening import BLOCK, SAMPLE, Rows, evenly_spaced, rounding
 TRIMMED = 0.1  # the share of rows that the robust covariance leaves out
 MOST_SHARE = 0.05
 LEAST_GAP = 2.0  # the nearest outlier's distance over the farthest ordinary row's
-SURPRISE = 9.0  # nats; a power-law tail leaves such a gap once in exp(9) tries
+# How unlikely the gap must be, in nats. The heavier the tail, the more its farthest rows tell
+# about the mixing, so the bar rises from 4 for the lightest tails to 16 for Cauchy's.
+LEAST_SURPRISE, SURPRISE_PER_TAIL = 4.0, 12.0
 TAIL = 30  # rows from which the tail's exponent is estimated
 
 
@@ -38,7 +40,7 @@ def find_outliers(data: Matrix) -> Rows:
         # In a power-law tail, rank × gap is exponential with the same mean at every rank.
         gaps = -np.diff(logs[beyond : beyond + min(TAIL, len(logs) // 3) + 1])
         usual = np.mean(gaps * np.arange(1, len(gaps) + 1))
-        if beyond * gap > SURPRISE * usual:
+        if beyond * gap > usual * (LEAST_SURPRISE + SURPRISE_PER_TAIL * usual):
             return np.flatnonzero(distances >= levels[beyond - 1])
     return np.empty(0, np.intp)
 

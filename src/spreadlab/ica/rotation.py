@@ -3,30 +3,40 @@
 from itertools import combinations
 
 import numpy as np
+from scipy.special import entr
 
 from spreadlab.ica.mixture import Matrix
 
-SWEEPS, SWEPT_SOURCES, SWEPT_POINTS, ANGLES = 4, 12, 2000, 12
-SWEEP_SIGMA = 0.2
+FIXED_POINT_ITERATIONS = 50
+SWEEPS, SWEPT_SOURCES, SWEPT_SAMPLES = 4, 12, 2000
+ANGLES = 12  # in a quarter turn
 GRID, GRID_STEP = np.linspace(-6, 6, 181, retstep=True)
-BLUR = np.exp(-0.5 * np.square((GRID[:, None] - GRID) / SWEEP_SIGMA))
-BLUR /= BLUR.sum(axis=1, keepdims=True)
+MOST_STARTS, VALUES_FOR_ALL_STARTS = 4, 20_000
 
 
 def initial_rotation(white: Matrix, random: np.random.RandomState) -> Matrix:
-    """An orthogonal matrix (Z, Z) that roughly separates `white` (Z, N)."""
-    white = white[:, :: -(-white.shape[1] // 50_000)]
-    rotation = fixed_point(white, random)
-    return sweep(rotation @ white, random) @ rotation
+    """An orthogonal matrix (Z, Z) that roughly separates `white` (Z, N).
+
+    Small problems have more local optima and cost little, so they get the best of several starts.
+    """
+    spread = max(0.15, 1.7 * white.shape[1] ** (-1 / 3))  # fewer samples need more smoothing
+    blur = np.exp(-0.5 * np.square((GRID[:, None] - GRID) / spread))
+    blur /= blur.sum(axis=1, keepdims=True)
+    rotations = []
+    for start in range(np.clip(VALUES_FOR_ALL_STARTS // white.size, 1, MOST_STARTS)):
+        rotation = np.linalg.qr(random.randn(len(white), len(white))).Q
+        if start == 0:
+            rotation = _fixed_point(white, rotation)
+        rotations.append(_sweep(rotation @ white, blur, random) @ rotation)
+    return min(rotations, key=lambda rotation: _spread_entropy(rotation @ white, blur).sum())
 
 
-def fixed_point(white, random, iterations=50):
-    """A rough rotation, by FastICA's symmetric rule, which takes light or heavy tails."""
+def _fixed_point(white: Matrix, rotation: Matrix) -> Matrix:
+    """FastICA's symmetric rule, which takes light or heavy tails. Single precision is enough."""
     white = white.astype(np.float32)
-    rotation = np.linalg.qr(random.standard_normal((len(white), len(white)))).Q
-    for _ in range(iterations):
+    for _ in range(FIXED_POINT_ITERATIONS):
         bent = np.tanh(rotation.astype(np.float32) @ white)
-        slopes = 1 - np.square(bent).mean(axis=1, keepdims=True)
+        slopes = 1 - np.einsum("in,in->i", bent, bent)[:, None] / white.shape[1]
         left, _, right = np.linalg.svd(bent @ white.T / white.shape[1] - slopes * rotation)
         rotation, before = left @ right, rotation
         if np.abs((rotation * before).sum(axis=1)).min() > 1 - 1e-4:
@@ -34,33 +44,35 @@ def fixed_point(white, random, iterations=50):
     return rotation
 
 
-def spread_entropy(rows):
+def _spread_entropy(rows: Matrix, blur: Matrix) -> Matrix:
     """The entropy of each row plus Gaussian noise, up to a constant, by binning and blurring."""
-    cells = ((rows - GRID[0]) / GRID_STEP).clip(0, len(GRID) - 1).astype(np.intp)
+    cells = ((rows - GRID[0]) / GRID_STEP + 0.5).clip(0, len(GRID) - 1).astype(np.intp)
     cells += len(GRID) * np.arange(len(rows))[:, None]
     counts = np.bincount(cells.ravel(), minlength=len(rows) * len(GRID)).reshape(len(rows), -1)
-    mass = counts @ BLUR / rows.shape[1]
-    return -(mass * np.log(mass + 1e-300)).sum(axis=1)
+    return entr(counts @ blur / rows.shape[1]).sum(axis=1)
 
 
-def sweep(sources, random):
-    """Escape local optima: turn pairs of the most Gaussian sources to their least entropy."""
-    sources, rotation = sources.copy(), np.eye(len(sources))
+def _sweep(sources: Matrix, blur: Matrix, random: np.random.RandomState) -> Matrix:
+    """Escape local optima: turn each pair of the most Gaussian sources to its least entropy.
+
+    Changes `sources` (Z, N) in place, and returns the rotation that it applied.
+    """
+    rotation = np.eye(len(sources))
     angles = np.arange(2 * ANGLES) * np.pi / (2 * ANGLES)
     directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    some = random.permutation(sources.shape[1])[:SWEPT_POINTS]
+    some = random.permutation(sources.shape[1])[:SWEPT_SAMPLES]
     for _ in range(SWEEPS):
-        before = rotation.copy()
-        for pair in map(
-            list, combinations(np.argsort(-spread_entropy(sources))[:SWEPT_SOURCES], 2)
-        ):
-            entropies = spread_entropy(directions @ sources[np.ix_(pair, some)])
-            best = entropies.reshape(2, ANGLES).sum(axis=0).argmin()
-            if 1 < best < ANGLES - 1:  # small turns are noise, and `descend` makes them better
+        before, entropies = rotation.copy(), _spread_entropy(sources, blur)
+        for pair in map(list, combinations(np.argsort(-entropies)[:SWEPT_SOURCES], 2)):
+            by_angle = _spread_entropy(directions @ sources[np.ix_(pair, some)], blur)
+            best = by_angle.reshape(2, ANGLES).sum(axis=0).argmin()
+            if best:
                 turn = directions[[best, best + ANGLES]]
                 turned = turn @ sources[pair]
-                if spread_entropy(turned).sum() < spread_entropy(sources[pair]).sum():
-                    sources[pair], rotation[pair] = turned, turn @ rotation[pair]
+                turned_entropies = _spread_entropy(turned, blur)
+                if turned_entropies.sum() < entropies[pair].sum():
+                    sources[pair], entropies[pair] = turned, turned_entropies
+                    rotation[pair] = turn @ rotation[pair]
         if np.array_equal(rotation, before):
             break
     return rotation

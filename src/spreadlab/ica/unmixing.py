@@ -1,12 +1,14 @@
 """Unmixing white data: fitting the sources' densities and the unmixing matrix, in turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from spreadlab.ica.densities import fit_densities, summarise
-from spreadlab.ica.likelihood import Descent, evaluate
+from spreadlab.ica.densities import Density, fit_densities, summarise
+from spreadlab.ica.likelihood import Point, descend, evaluate
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.rotation import initial_rotation
 from spreadlab.ica.whitening import evenly_spaced
@@ -14,12 +16,29 @@ from spreadlab.ica.whitening import evenly_spaced
 ROUNDS, ITERATIONS_PER_ROUND = 30, 10
 # Fitting the sampling error alone gains half a nat for each free entry. A tenth of that is nothing.
 NEGLIGIBLE_GAIN = 0.05
-KEEP = False
+NEGLIGIBLE_GRADIENT = 0.15  # standard errors
+
+
+class Fit(NamedTuple):
+    """An unmixing matrix (Z, Z), its sources' densities, and whether it reached `tol`."""
+
+    unmixing: Matrix
+    densities: list[Density]
+    converged: bool
+
+
+def subsample(white: Matrix) -> Matrix:
+    """Enough columns of `white` (Z, N) for a rough fit: all of them, unless that saves half."""
+    size, count = white.shape
+    enough = max(20_000, 10 * size**2)
+    if count <= 2 * enough:
+        return white
+    return white.take(evenly_spaced(np.arange(count), enough), axis=1)
 
 
 @dataclass
 class Unmixer:
-    """One fit's settings, as for `SpreadICA`, and how it has gone so far."""
+    """The settings of `SpreadICA`, and the iterations and rounds that its fits have taken."""
 
     sigma: float
     tol: float
@@ -27,51 +46,37 @@ class Unmixer:
     random: np.random.RandomState
     on_iteration: Callable[[], object]
     iterations: int = 0
-    converged: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
 
-    def unmix(self, white: Matrix) -> Matrix:
-        """The matrix (Z, Z) that makes the rows of `white` (Z, N) independent."""
-        size, count = white.shape
-        some = evenly_spaced(np.arange(count), max(20_000, 10 * size**2))
-        if 2 * len(some) >= count:
-            return self.refine(white, initial_rotation(white, self.random), self.tol)
-        sample = white.take(some, axis=1)
-        rough = self.refine(sample, initial_rotation(sample, self.random), np.inf)
-        return self.refine(white, rough, self.tol, convex=False)
+    def unmix(self, white: Matrix, start: Matrix | None = None) -> Fit:
+        """Make the rows of `white` (Z, N) independent, from `start` or else a rough rotation."""
+        sample = subsample(white)
+        if start is None:
+            start = initial_rotation(sample, self.random)
+        if sample is white:
+            return self._alternate(white, start, self.tol)
+        rough = self._alternate(sample, start, np.inf)
+        return self._alternate(white, rough.unmixing, self.tol)
 
-    def refine(self, white: Matrix, unmixing: Matrix, tol: float, convex: bool = True) -> Matrix:
+    def _alternate(self, white: Matrix, unmixing: Matrix, tol: float) -> Fit:
+        """Refit the densities until that gains nothing more, and then descend to `tol`."""
         size, count = white.shape
-        enough = NEGLIGIBLE_GAIN * size * (size - 1) / count
-        descent = Descent()
+        convex = True
         for number in range(1, ROUNDS + 1):
             unmixing = unmixing / np.linalg.norm(unmixing, axis=1, keepdims=True)
             summaries = [summarise(row @ white, self.sigma) for row in unmixing]
             convex = convex and number < ROUNDS / 2 and any(s.is_spiky for s in summaries)
             densities = fit_densities(summaries, self.sigma, convex)
-            if not KEEP:
-                descent = Descent()
-            start = point = evaluate(white, unmixing, densities)
-
-            def descend(point, tol, most):
-                for _ in range(min(most, self.max_iter - self.iterations)):
-                    if point.steepness <= tol:
-                        break
-                    moved = descent.step(white, point, densities)
-                    if moved is None:
-                        break
-                    point = moved
-                    self.iterations += 1
-                    self.on_iteration()
-                return point
-
-            point = descend(point, 0.15 / np.sqrt(count), ITERATIONS_PER_ROUND)
-            settled = start.loss - point.loss <= enough
+            start = evaluate(white, unmixing, densities)
+            path = descend(white, start, densities)
+            point = self._follow(
+                start, islice(path, ITERATIONS_PER_ROUND), NEGLIGIBLE_GRADIENT / np.sqrt(count)
+            )
+            settled = count * (start.loss - point.loss) <= NEGLIGIBLE_GAIN * size * (size - 1)
             last = (settled and not convex) or number == ROUNDS
             if last:
-                point = descend(point, tol, self.max_iter)
-            convex = convex and not settled
-            unmixing = point.unmixing
+                point = self._follow(point, path, tol)
+            unmixing, convex = point.unmixing, convex and not settled
             self.history.append(
                 {
                     "iteration": self.iterations,
@@ -80,7 +85,16 @@ class Unmixer:
                     "gradient": point.steepness,
                 }
             )
-            self.converged = last and point.steepness <= tol
             if last or self.iterations >= self.max_iter:
                 break
-        return unmixing
+        return Fit(unmixing, densities, last and point.steepness <= tol)
+
+    def _follow(self, point: Point, path: Iterator[Point], tol: float) -> Point:
+        """Go along `path` until the gradient is within `tol` or the iterations run out."""
+        while point.steepness > tol and self.iterations < self.max_iter:
+            if (moved := next(path, None)) is None:
+                break
+            point = moved
+            self.iterations += 1
+            self.on_iteration()
+        return point

@@ -1,0 +1,88 @@
+"""Unmixing the differences between neighbouring samples, where that is more exact.
+
+If x = As, then Δx = AΔs. Smooth signals such as music hold few independent samples, and their
+differences hold many. But differences also stress sensor noise, and whatever else the model leaves
+out. So their fit is taken only if it has the smaller standard errors, and if the samples themselves
+do not contradict it, as in Hausman's test.
+"""
+
+import numpy as np
+
+from spreadlab.ica.densities import fit_densities, summarise
+from spreadlab.ica.likelihood import evaluate, solve_hessian
+from spreadlab.ica.mixture import Matrix
+from spreadlab.ica.rotation import initial_rotation
+from spreadlab.ica.unmixing import Fit, Unmixer, subsample
+
+BATCHES, LEAST_BATCH = 20, 50  # standard errors come from this many stretches of the recording
+LEAST_AUTOCORRELATION = 0.5
+# A smooth signal's few independent samples are overfitted, so their variances come out too low.
+OPTIMISM = 2.0
+
+
+def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
+    """A fit to the differences of `white` (Z, N) that is better than `fit`, if there is one."""
+    size, count = white.shape
+    if size < 2 or count < BATCHES * LEAST_BATCH or not fit.converged:
+        return None
+    if np.einsum("in,in->", white[:, 1:], white[:, :-1]) < LEAST_AUTOCORRELATION * white.size:
+        return None
+    error = _sampling_variances(white, fit).mean()
+    if error < 1 / count:  # as exact as independent samples of Laplace sources would make it
+        return None
+
+    changes = np.diff(white)
+    changes -= changes.mean(axis=1, keepdims=True)
+    variances, axes = np.linalg.eigh(changes @ changes.T / count)
+    if variances[0] < 1e-12 * variances[-1]:  # a straight line has no differences to separate
+        return None
+    whitening = (axes / np.sqrt(variances)).T
+    for batch in np.array_split(changes, BATCHES, axis=1):
+        batch[:] = whitening @ batch
+    start = initial_rotation(subsample(changes), unmixer.random)
+    # The right unmixing has a misfit of about 1.1, which varies less the more sources there are.
+    limit = 1.1 + 10 / size
+    if _correlation_misfit(white, start @ whitening) > limit:
+        return None
+
+    other = unmixer.unmix(changes, start)
+    unmixing = other.unmixing @ whitening
+    gains = np.linalg.norm(unmixing, axis=1) / np.linalg.norm(other.unmixing, axis=1)
+    other_error = np.mean(_sampling_variances(changes, other) * np.square(gains / gains[:, None]))
+    if not other.converged or other_error > OPTIMISM * error:
+        return None
+    if _misfit(white, unmixing, unmixer.sigma) > limit:
+        return None
+    return other._replace(unmixing=unmixing)
+
+
+def _batch_gradients(white: Matrix, fit: Fit) -> tuple[Matrix, Matrix]:
+    """The gradient in each batch, (BATCHES, Z, Z), and the mean curvature."""
+    batches = np.array_split(white, BATCHES, axis=1)
+    points = [evaluate(batch, fit.unmixing, fit.densities) for batch in batches]
+    return np.array([p.gradient for p in points]), np.mean([p.curvature for p in points], axis=0)
+
+
+def _sampling_variances(white: Matrix, fit: Fit) -> Matrix:
+    """The variance of each source's leak into each other, (Z, Z), by the sandwich formula."""
+    gradients, curvature = _batch_gradients(white, fit)
+    return solve_hessian(curvature, gradients).var(axis=0, ddof=1) / BATCHES
+
+
+def _misfit(white: Matrix, unmixing: Matrix, sigma: float) -> float:
+    """How far the likelihood's gradient at `unmixing` is from 0."""
+    summaries = [summarise(row @ white, sigma) for row in unmixing]
+    fit = Fit(unmixing, fit_densities(summaries, sigma, convex=False), converged=False)
+    return _mean_squared_z(_batch_gradients(white, fit)[0])
+
+
+def _correlation_misfit(white: Matrix, unmixing: Matrix) -> float:
+    """How far the correlations of the sources are from 0. It rules most misfits out cheaply."""
+    batches = (unmixing @ batch for batch in np.array_split(white, BATCHES, axis=1))
+    return _mean_squared_z(np.array([sources @ sources.T for sources in batches]))
+
+
+def _mean_squared_z(batches: Matrix) -> float:
+    """The mean of (mean / standard error)² over the off-diagonal entries of (BATCHES, Z, Z)."""
+    entries = batches[:, ~np.eye(batches.shape[1], dtype=bool)]
+    return float(BATCHES * np.mean(entries.mean(axis=0) ** 2 / entries.var(axis=0, ddof=1)))
