@@ -257,7 +257,7 @@ def _read_lines(path: Path) -> tuple[list[str], bytes, str]:
             f"{path} is not delimited text: line {line} has a NUL character. Remove that, or "
             "export the recording as .csv, .edf, .bdf, .wav or .npy."
         )
-    mark = content[: len(content) - len(decoded.markup)]
+    mark = content[: len(content) - len(decoded.detector.markup)]
     return LINE.findall(text), mark, decoded.original_encoding or "utf-8"
 
 

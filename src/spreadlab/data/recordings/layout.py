@@ -246,7 +246,8 @@ class _Table:
 
     def find_end(self, first: Row) -> int:
         """The line after the last row of samples. Footers, totals and a cut-off line follow it."""
-        end, skipped = len(self.lines), []
+        end = len(self.lines)
+        skipped: list[int] = []
         for index in reversed(range(first.end, end)):
             line = self.lines[index]
             cells = [] if COMMENT.match(line) else split_line(line, self.delimiter)
