@@ -56,17 +56,19 @@ class Density:
         # A spike that has leaked into another source lies where ψ′ is 0, and a Newton step would
         # throw it far past the peak. The secant from the peak leads it there.
         secants = np.abs((means - scores[CELLS // 2]) / MIDDLES)
-        curvatures = secants if summary.is_spiky else slopes
-        self.table = np.stack([KNOTS[:-1], areas, scores[:-1], slopes, curvatures], axis=1)
+        self.table = np.stack([KNOTS[:-1], areas, scores[:-1], slopes], axis=1, dtype=np.float32)
+        self.secants = secants.astype(np.float32) if summary.is_spiky else None
 
     def evaluate(self, u: Matrix) -> tuple[float, Matrix, Matrix]:
         """The sum of −log p over `u`, up to a constant, and ψ and its curvature at each entry."""
         offsets = (u - self.median) * (1 / self.size)
         cells = ((offsets / (np.abs(offsets) + 2) + 1) * (CELLS / 2)).astype(np.intp)
-        knots, areas, starts, slopes, curvatures = self.table.take(cells, axis=0, mode="clip").T
+        knots, areas, starts, slopes = self.table.take(cells, axis=0, mode="clip").T
         beyond = offsets - knots
         scores = starts + slopes * beyond
-        return areas.sum() + (starts + scores) @ beyond / 2, scores, curvatures
+        total = (areas + (starts + scores) * beyond / 2).sum(dtype=float)
+        curvatures = slopes if self.secants is None else self.secants.take(cells, mode="clip")
+        return total, scores, curvatures
 
 
 def fit_densities(summaries: Sequence[Summary], sigma: float, convex: bool) -> list[Density]:
@@ -89,7 +91,7 @@ def fit_densities(summaries: Sequence[Summary], sigma: float, convex: bool) -> l
 def _noise(count: int) -> Matrix:
     """Standard normal values, every run of which is evenly spread. Reversing them negates them."""
     uniform = (0.5 + (np.arange(count) - (count - 1) / 2) * (np.sqrt(5) - 1) / 2) % 1
-    return ndtri(uniform.clip(0.5 / count, 1 - 0.5 / count))
+    return ndtri(uniform.clip(0.5 / count, 1 - 0.5 / count)).astype(np.float32)
 
 
 def summarise(source: Matrix, sigma: float) -> Summary:
@@ -100,7 +102,7 @@ def summarise(source: Matrix, sigma: float) -> Summary:
     # The runs shorten towards the extremes, where a few values decide the shape.
     ends = np.unique((count * np.sin(np.linspace(0, np.pi / 2, GROUPS + 1)) ** 2).round())
     lengths = np.diff(ends)
-    points = np.add.reduceat(values, ends[:-1].astype(np.intp)) / lengths
+    points = np.add.reduceat(values, ends[:-1].astype(np.intp), dtype=float) / lengths
     median = float(np.median(points))
     size = float(np.abs(points - median) @ lengths / count)
     return Summary(median, size, (points - median) / size, lengths / count, count)

@@ -9,7 +9,7 @@ do not contradict it, as in Hausman's test.
 import numpy as np
 
 from spreadlab.ica.densities import fit_densities, summarise
-from spreadlab.ica.likelihood import evaluate, solve_hessian
+from spreadlab.ica.likelihood import evaluate, solve_hessian, sources_of
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.rotation import initial_rotation
 from spreadlab.ica.unmixing import Fit, Unmixer, subsample
@@ -25,7 +25,7 @@ def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
     size, count = white.shape
     if size < 2 or count < BATCHES * LEAST_BATCH or not fit.converged:
         return None
-    if np.einsum("in,in->", white[:, 1:], white[:, :-1]) < LEAST_AUTOCORRELATION * white.size:
+    if np.mean([row[1:] @ row[:-1] for row in white]) < LEAST_AUTOCORRELATION * count:
         return None
     error = _sampling_variances(white, fit).mean()
     if error < 1 / count:  # as exact as independent samples of Laplace sources would make it
@@ -33,8 +33,8 @@ def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
 
     changes = np.diff(white)
     changes -= changes.mean(axis=1, keepdims=True)
-    variances, axes = np.linalg.eigh(changes @ changes.T / count)
-    if variances[0] < 1e-12 * variances[-1]:  # a straight line has no differences to separate
+    variances, axes = np.linalg.eigh(_products(changes, np.eye(size)).mean(axis=0))
+    if variances[0] < 1e-10 * variances[-1]:  # a straight line has no differences to separate
         return None
     whitening = (axes / np.sqrt(variances)).T
     for batch in np.array_split(changes, BATCHES, axis=1):
@@ -42,7 +42,8 @@ def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
     start = initial_rotation(subsample(changes), unmixer.random)
     # The right unmixing has a misfit of about 1.1, which varies less the more sources there are.
     limit = 1.1 + 10 / size
-    if _correlation_misfit(white, start @ whitening) > limit:
+    # Correlated sources rule most misfits out before the work of a fit.
+    if _mean_squared_z(_products(white, start @ whitening)) > limit:
         return None
 
     other = unmixer.unmix(changes, start)
@@ -71,15 +72,15 @@ def _sampling_variances(white: Matrix, fit: Fit) -> Matrix:
 
 def _misfit(white: Matrix, unmixing: Matrix, sigma: float) -> float:
     """How far the likelihood's gradient at `unmixing` is from 0."""
-    summaries = [summarise(row @ white, sigma) for row in unmixing]
+    summaries = [summarise(source, sigma) for source in sources_of(white, unmixing)]
     fit = Fit(unmixing, fit_densities(summaries, sigma, convex=False), converged=False)
     return _mean_squared_z(_batch_gradients(white, fit)[0])
 
 
-def _correlation_misfit(white: Matrix, unmixing: Matrix) -> float:
-    """How far the correlations of the sources are from 0. It rules most misfits out cheaply."""
+def _products(white: Matrix, unmixing: Matrix) -> Matrix:
+    """The mean products of the sources in each batch, (BATCHES, Z, Z)."""
     batches = (unmixing @ batch for batch in np.array_split(white, BATCHES, axis=1))
-    return _mean_squared_z(np.array([sources @ sources.T for sources in batches]))
+    return np.array([sources @ sources.T / sources.shape[1] for sources in batches])
 
 
 def _mean_squared_z(batches: Matrix) -> float:

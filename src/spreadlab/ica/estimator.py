@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from spreadlab.ica.differences import unmix_differences
 from spreadlab.ica.gaussianity import find_gaussian_sources
+from spreadlab.ica.likelihood import sources_of
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.outliers import find_outliers
 from spreadlab.ica.unmixing import Unmixer
@@ -119,7 +120,8 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.mixing_ = mixing[:, order]
         self.kurtosis_ = kurtosis[order]
         self.gaussian_sources_ = find_gaussian_sources(
-            np.diff(row @ white, n=int(self.differenced_)) for row in unmixing[order]
+            np.diff(source) if self.differenced_ else source
+            for source in sources_of(white, unmixing[order])
         )
         self._warn()
         return self
@@ -185,9 +187,8 @@ def count_components(data: ArrayLike, n_components: int | None = None) -> int:
 def _standardise(unmixing: Matrix, white: Matrix) -> tuple[Matrix, Matrix]:
     """Scale each row so that its source has unit variance and positive skew. Also the kurtoses."""
     factors, kurtosis = np.empty((2, len(unmixing)))
-    for index, row in enumerate(unmixing):
-        source = row @ white
-        squares = np.square(source)
+    for index, source in enumerate(sources_of(white, unmixing)):
+        squares = np.square(source, dtype=float)
         factors[index] = np.copysign(squares.mean() ** -0.5, squares @ source)
         kurtosis[index] = np.square(squares).mean() / squares.mean() ** 2 - 3
     return factors[:, None] * unmixing, kurtosis

@@ -15,11 +15,12 @@ import numpy as np
 from spreadlab.ica.densities import Density
 from spreadlab.ica.mixture import Matrix
 
-BLOCK = 8192  # samples handled at once
+BLOCK = 12_000  # samples handled at once
 MEMORY = 10
 TRUST = 0.3  # the longest step: a density holds only near the sources that it was fitted to
 BACKTRACKS = 12
 LEAST_CURVATURE = 0.02
+LOSS_PRECISION = 2e-7  # with single-precision data. Within it, the gradient judges a step.
 
 
 class Point(NamedTuple):
@@ -40,8 +41,8 @@ def evaluate(white: Matrix, unmixing: Matrix, densities: Sequence[Density]) -> P
     """L and its derivatives, for `white` data (Z, N)."""
     size, count = white.shape
     total, gradient, curvature = 0.0, np.zeros((size, size)), np.zeros((size, size))
-    for start in range(0, count, BLOCK):
-        sources = unmixing @ white[:, start : start + BLOCK]
+    for block in np.array_split(white, -(-count // BLOCK), axis=1):
+        sources = unmixing.astype(white.dtype) @ block
         scores, slopes = np.empty_like(sources), np.empty_like(sources)
         for index, density in enumerate(densities):
             part, scores[index], slopes[index] = density.evaluate(sources[index])
@@ -52,6 +53,12 @@ def evaluate(white: Matrix, unmixing: Matrix, densities: Sequence[Density]) -> P
     sizes = np.array([[density.size] for density in densities])
     loss = float(total / count - np.linalg.slogdet(unmixing).logabsdet)
     return Point(unmixing, loss, gradient / sizes / count, curvature / sizes**2 / count)
+
+
+def sources_of(white: Matrix, unmixing: Matrix) -> Iterator[Matrix]:
+    """Each row of `unmixing @ white` in turn, without holding all of them at once."""
+    for rows in np.array_split(unmixing.astype(white.dtype), -(-len(unmixing) // 8)):
+        yield from rows @ white
 
 
 def solve_hessian(curvature: Matrix, gradient: Matrix) -> Matrix:
@@ -74,7 +81,8 @@ def descend(white: Matrix, point: Point, densities: Sequence[Density]) -> Iterat
         step *= TRUST / max(TRUST, np.abs(step).max())
         for _ in range(BACKTRACKS):
             moved = evaluate(white, point.unmixing + step @ point.unmixing, densities)
-            if moved.loss < point.loss:
+            is_level = abs(moved.loss - point.loss) < LOSS_PRECISION
+            if moved.steepness < point.steepness if is_level else moved.loss < point.loss:
                 break
             step /= 3
         else:

@@ -1,25 +1,30 @@
 """Glitches and placeholders: the few rows that lie too far out to belong to the data's tails."""
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from spreadlab.ica.mixture import Matrix
-from spreadlab.ica.whitening import BLOCK, SAMPLE, Rows, evenly_spaced, rounding_errors
+from spreadlab.ica.whitening import BLOCK, SAMPLE, Rows, choose_rows, rounding_errors
 
 TRIMMED = 0.1  # the share of rows that the robust covariance leaves out
+FARTHEST = 1e12  # deviations; placeholders such as 1e308 must not overflow
 MOST_SHARE = 0.05
 LEAST_GAP = 2.0  # the nearest outlier's distance over the farthest ordinary row's
+TAIL = 30  # rows from which the tail's exponent is estimated
 # How unlikely the gap must be, in nats. The heavier the tail, the more its farthest rows tell
 # about the mixing, so the bar rises from 4 for the lightest tails to 16 for Cauchy's.
 LEAST_SURPRISE, SURPRISE_PER_TAIL = 4.0, 12.0
-TAIL = 30  # rows from which the tail's exponent is estimated
+LEAST_SPIKES = 4  # of different heights along one line, to make a source
 
 
 def find_outliers(data: Matrix) -> Rows:
     """The indices of the glitch and placeholder rows of `data` (N, X), in order.
 
     Rows are ranked by a robust Mahalanobis distance. The farthest few are outliers if a gap parts
-    them from the rest that the rest's own tail cannot explain. Heavy tails, spikes and heartbeats
-    leave no such gap. Copies of a row count once.
+    them from the rest that the rest's own tail cannot explain. Heavy tails, blinks and heartbeats
+    leave no such gap, and rare spikes are told by their common direction.
 
     >>> data = np.random.default_rng(0).laplace(size=(500, 2))
     >>> data[7] = 999
@@ -29,42 +34,71 @@ def find_outliers(data: Matrix) -> Rows:
     count, channels = data.shape
     if count < 20 + 4 * channels:  # too few rows to say what is ordinary
         return np.empty(0, np.intp)
-    distances = _robust_distances(data)
-    levels, copies = (part[::-1] for part in np.unique(distances, return_counts=True))
-    logs = np.log(levels[levels > 0])
-    most = min(max(10, count // 1000), len(logs) - 10)
-    for beyond in range(most, 0, -1):
-        gap = logs[beyond - 1] - logs[beyond]
-        if gap < np.log(LEAST_GAP) or copies[:beyond].sum() > MOST_SHARE * count:
-            continue
-        # In a power-law tail, rank × gap is exponential with the same mean at every rank.
-        gaps = -np.diff(logs[beyond : beyond + min(TAIL, len(logs) // 3) + 1])
-        usual = np.mean(gaps * np.arange(1, len(gaps) + 1))
-        if beyond * gap > usual * (LEAST_SURPRISE + SURPRISE_PER_TAIL * usual):
-            return np.flatnonzero(distances >= levels[beyond - 1])
-    return np.empty(0, np.intp)
+    whiten, axes = _robust_whitening(data)
+    blocks = np.array_split(data, -(-count // BLOCK))
+    distances = np.concatenate([np.linalg.norm(whiten(block), axis=1) for block in blocks])
+    distances = distances.astype(np.float32)  # so that copies of a row tie, whatever their block
+    ordinary = _farthest_ordinary(distances)
+    far = np.flatnonzero(distances > ordinary)
+    _, firsts, originals = np.unique(distances[far], return_index=True, return_inverse=True)
+    return far[~_are_spikes(whiten(data[far[firsts]]), axes, ordinary)[originals]]
 
 
-def _robust_distances(data: Matrix) -> Matrix:
-    """Each row's Mahalanobis distance from the most central rows, found by concentration steps."""
-    sample = data[evenly_spaced(np.arange(len(data)), max(SAMPLE, 20 * data.shape[1]))]
+def _robust_whitening(data: Matrix) -> tuple[Callable[[Matrix], Matrix], Matrix]:
+    """A map that whitens the most central rows, and the direction that it gives each channel.
+
+    Those rows are found by concentration steps, as for the minimum covariance determinant.
+    """
+    sample = data[choose_rows(np.arange(len(data)), max(SAMPLE, 20 * data.shape[1]))]
     centre = np.median(sample, axis=0)
     sizes = np.abs(sample - centre)
     scales = np.quantile(sizes, 1 - TRIMMED, axis=0)
     scales = np.where(scales > 0, scales, sizes.max(axis=0))
     scales = np.where(scales > 0, scales, 1)
-    standardised = (sample - centre) / scales
-    distances = np.abs(standardised).max(axis=1)
-    kept = round((1 - TRIMMED) * len(sample))
-    errors = rounding_errors(sample[distances.argsort()[:kept]], scales)
+
+    def standardise(rows: Matrix) -> Matrix:
+        with np.errstate(over="ignore"):
+            return ((rows - centre) / scales).clip(-FARTHEST, FARTHEST)
+
+    standardised, kept = standardise(sample), round((1 - TRIMMED) * len(sample))
+    central = np.abs(standardised).max(axis=1).argsort()[:kept]
+    noise = np.square(rounding_errors(sample[central], scales))
     for _ in range(3):
-        central = standardised[distances.argsort()[:kept]]
-        mean = central.mean(axis=0)
-        covariance = (central - mean).T @ (central - mean) / kept + np.diag(np.square(errors))
+        mean = standardised[central].mean(axis=0)
+        covariance = np.cov(standardised[central], rowvar=False) + np.diag(noise)
         variances, axes = np.linalg.eigh(covariance)
-        whitening = axes / np.sqrt(variances.clip(min=np.square(errors).min()))
-        distances = np.linalg.norm((standardised - mean) @ whitening, axis=1)
-    centre, whitening = centre + mean * scales, whitening / scales[:, None]
-    blocks = np.array_split(data, -(-len(data) // BLOCK))
-    distances = np.concatenate([np.linalg.norm((b - centre) @ whitening, axis=1) for b in blocks])
-    return distances.astype(np.float32)  # so that copies of a row tie, whatever their block
+        matrix = axes / np.sqrt(variances.clip(min=noise.min()))
+        central = np.linalg.norm((standardised - mean) @ matrix, axis=1).argsort()[:kept]
+    return lambda rows: (standardise(rows) - mean) @ matrix, matrix
+
+
+def _farthest_ordinary(distances: Matrix) -> float:
+    """The distance just below the lowest surprising gap, or else the largest. Ties count once."""
+    levels, copies = (part[::-1] for part in np.unique(distances, return_counts=True))
+    logs = np.log(levels[levels > 0])
+    for beyond in range(min(max(10, len(distances) // 1000), len(logs) - 10), 0, -1):
+        gap = logs[beyond - 1] - logs[beyond]
+        if gap < np.log(LEAST_GAP) or copies[:beyond].sum() > MOST_SHARE * len(distances):
+            continue
+        # In a power-law tail, rank × gap is exponential, with the same mean at every rank.
+        gaps = -np.diff(logs[beyond : beyond + min(TAIL, len(logs) // 3) + 1])
+        usual = np.mean(gaps * np.arange(1, len(gaps) + 1))
+        if beyond * gap > usual * (LEAST_SURPRISE + SURPRISE_PER_TAIL * usual):
+            return float(levels[beyond])
+    return float(levels[0])
+
+
+def _are_spikes(far: Matrix, axes: Matrix, ordinary: float) -> np.ndarray:
+    """Which of the whitened `far` rows (M, X) line up with others, but not along one channel."""
+    lengths = np.linalg.norm(far, axis=1)
+
+    def misses(directions: Matrix) -> Matrix:
+        """Each far row's distance from the line through each direction."""
+        units, others = far / lengths[:, None], directions
+        others = others / np.linalg.norm(others, axis=1, keepdims=True)
+        return lengths[:, None] * np.minimum(cdist(units, others), cdist(units, -others))
+
+    in_line = misses(far) < ordinary * np.hypot(1, lengths[:, None] / lengths)
+    at_other_heights = cdist(far, far) > 2 * ordinary
+    in_one_channel = misses(axes).min(axis=1) < ordinary
+    return ((in_line & at_other_heights).sum(axis=1) + 1 >= LEAST_SPIKES) & ~in_one_channel

@@ -27,15 +27,16 @@ def initial_rotation(white: Matrix, random: np.random.RandomState) -> Matrix:
         rotation = np.linalg.qr(random.randn(len(white), len(white))).Q
         if start == 0:
             rotation = _fixed_point(white, rotation)
-        rotations.append(_sweep(rotation @ white, blur, random) @ rotation)
+        rotations.append(_sweep(rotation.astype(white.dtype) @ white, blur, random) @ rotation)
+    if len(rotations) == 1:
+        return rotations[0]
     return min(rotations, key=lambda rotation: _spread_entropy(rotation @ white, blur).sum())
 
 
 def _fixed_point(white: Matrix, rotation: Matrix) -> Matrix:
-    """FastICA's symmetric rule, which takes light or heavy tails. Single precision is enough."""
-    white = white.astype(np.float32)
+    """FastICA's symmetric rule, which takes light or heavy tails."""
     for _ in range(FIXED_POINT_ITERATIONS):
-        bent = np.tanh(rotation.astype(np.float32) @ white)
+        bent = np.tanh(rotation.astype(white.dtype) @ white)
         slopes = 1 - np.einsum("in,in->i", bent, bent)[:, None] / white.shape[1]
         left, _, right = np.linalg.svd(bent @ white.T / white.shape[1] - slopes * rotation)
         rotation, before = left @ right, rotation

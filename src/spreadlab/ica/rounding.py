@@ -30,24 +30,28 @@ def rounding_variance(channel: Matrix) -> float:
     return float(np.square(steps).mean() / 12)
 
 
-def _is_whole(values: Matrix) -> bool:
-    return bool((np.abs(values - values.round()) <= 8 * EPSILON * np.abs(values)).all())
+def _are_whole(values: Matrix) -> np.ndarray:
+    return np.abs(values - values.round()) <= 8 * EPSILON * np.abs(values)
+
+
+def _largest_step(values: Matrix, steps: Matrix) -> float:
+    """The first of `steps` that divides all the values, or 0. A few values rule most steps out."""
+    likely = _are_whole(values[:: len(values) // 8, None] / steps).all(axis=0)
+    return next((float(step) for step in steps[likely] if _are_whole(values / step).all()), 0.0)
 
 
 def _decimal_step(levels: Matrix) -> float:
     """The last decimal place that is in use, or 0."""
     first = int(np.log10(np.abs(levels).max()))
-    steps = (10.0**power for power in range(first, max(first - 13, -300), -1))
-    return next((step for step in steps if _is_whole(levels / step)), 0.0)
+    return _largest_step(levels, 10.0 ** np.arange(first, max(first - 13, -300), -1))
 
 
 def _floating_steps(channel: Matrix) -> Matrix:
     """Each value's step, if all have a few significant digits or are float32. Otherwise 0."""
     sizes = np.abs(channel)
     decades = 10 ** np.floor(np.log10(sizes.clip(min=1e-290)))
-    for digits in range(MOST_DIGITS):
-        if _is_whole(sizes / decades * 10**digits):
-            return decades / 10**digits
+    if step := _largest_step(sizes / decades, 10.0 ** -np.arange(MOST_DIGITS)):
+        return step * decades
     with np.errstate(over="ignore"):
         singles = sizes.astype(np.float32)
     return np.spacing(singles).astype(float) if (singles == sizes).all() else np.zeros_like(sizes)
@@ -59,9 +63,9 @@ def _lattice_step(levels: Matrix, error: float) -> float:
     A gap may be off by `error`, because scaled counts are often rounded again when saved.
     """
     gaps = np.sort(np.diff(levels))
-    error = 2 * error + 4 * EPSILON * np.abs(levels).max()
+    error += 4 * EPSILON * np.abs(levels).max()
     steps = gaps[0] / np.arange(1, MOST_DIVISOR + 1)
-    steps = steps[steps > 4 * error]
+    steps = steps[steps > 5 * error]
     # Each gap that fits a step also measures it more exactly, ready for the next and longer gap.
     known = gaps[0]
     for gap in gaps[np.unique(np.geomspace(1, len(gaps), 60).astype(int) - 1)]:
@@ -72,4 +76,4 @@ def _lattice_step(levels: Matrix, error: float) -> float:
         if not len(steps):
             return 0.0
     misfits = np.abs(gaps - steps[0] * (gaps / steps[0]).round())
-    return float(steps[0]) if misfits.max() <= 2 * error else 0.0
+    return float(steps[0]) if misfits.max() <= 1.5 * error else 0.0

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from spreadlab.ica.densities import Density, fit_densities, summarise
-from spreadlab.ica.likelihood import Point, descend, evaluate
+from spreadlab.ica.likelihood import Point, descend, evaluate, sources_of
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.rotation import initial_rotation
-from spreadlab.ica.whitening import evenly_spaced
+from spreadlab.ica.whitening import choose_rows
 
 ROUNDS, ITERATIONS_PER_ROUND = 30, 10
 # Fitting the sampling error alone gains half a nat for each free entry. A tenth of that is nothing.
@@ -33,7 +33,7 @@ def subsample(white: Matrix) -> Matrix:
     enough = max(20_000, 10 * size**2)
     if count <= 2 * enough:
         return white
-    return white.take(evenly_spaced(np.arange(count), enough), axis=1)
+    return white.take(choose_rows(np.arange(count), enough), axis=1)
 
 
 @dataclass
@@ -61,17 +61,15 @@ class Unmixer:
     def _alternate(self, white: Matrix, unmixing: Matrix, tol: float) -> Fit:
         """Refit the densities until that gains nothing more, and then descend to `tol`."""
         size, count = white.shape
-        convex = True
+        convex, flat = True, NEGLIGIBLE_GRADIENT / np.sqrt(count)
         for number in range(1, ROUNDS + 1):
             unmixing = unmixing / np.linalg.norm(unmixing, axis=1, keepdims=True)
-            summaries = [summarise(row @ white, self.sigma) for row in unmixing]
+            summaries = [summarise(source, self.sigma) for source in sources_of(white, unmixing)]
             convex = convex and number < ROUNDS / 2 and any(s.is_spiky for s in summaries)
             densities = fit_densities(summaries, self.sigma, convex)
             start = evaluate(white, unmixing, densities)
             path = descend(white, start, densities)
-            point = self._follow(
-                start, islice(path, ITERATIONS_PER_ROUND), NEGLIGIBLE_GRADIENT / np.sqrt(count)
-            )
+            point = self._follow(start, islice(path, ITERATIONS_PER_ROUND), flat)
             settled = count * (start.loss - point.loss) <= NEGLIGIBLE_GAIN * size * (size - 1)
             last = (settled and not convex) or number == ROUNDS
             if last:
@@ -87,7 +85,9 @@ class Unmixer:
             )
             if last or self.iterations >= self.max_iter:
                 break
-        return Fit(unmixing, densities, last and point.steepness <= tol)
+        # A giant spike can leave more rounding in the gradient than `tol`, so that no step helps.
+        is_at_precision = self.iterations < self.max_iter and point.steepness <= 5 * flat
+        return Fit(unmixing, densities, last and (point.steepness <= tol or is_at_precision))
 
     def _follow(self, point: Point, path: Iterator[Point], tol: float) -> Point:
         """Go along `path` until the gradient is within `tol` or the iterations run out."""

@@ -32,8 +32,11 @@ class Whitening(NamedTuple):
     scales: Matrix  # each channel's standard deviation, or 1 if it is constant
 
     def apply(self, data: Matrix, rows: Rows) -> Matrix:
-        """The given rows of `data` (N, X) as white data, (Z, len(rows))."""
-        white = np.empty((len(self.matrix), len(rows)))
+        """The given rows of `data` (N, X) as white data, (Z, len(rows)).
+
+        Once white, they lose nothing in single precision, which halves the time and the memory.
+        """
+        white = np.empty((len(self.matrix), len(rows)), np.float32)
         for start in range(0, len(rows), BLOCK):
             block = data[rows[start : start + BLOCK]] - self.mean
             white[:, start : start + BLOCK] = self.matrix @ block.T
@@ -47,7 +50,7 @@ def fit_whitening(data: Matrix, rows: Rows, n_components: int | None = None) -> 
     `InputError` if it is 0 or less than `n_components`.
     """
     mean, scales, correlation = _moments(data, rows)
-    sample = data[evenly_spaced(rows, SAMPLE)]
+    sample = data[choose_rows(rows, SAMPLE)]
     errors = rounding_errors(sample, scales)
     variances, axes = np.linalg.eigh(correlation / np.outer(errors, errors))
     real = variances > RANK_MARGIN * (1 + np.sqrt(len(mean) / len(rows))) ** 2
@@ -77,8 +80,8 @@ def rounding_errors(sample: Matrix, scales: Matrix) -> Matrix:
     return np.hypot(np.sqrt(variances) / scales, LEAST_ERROR)
 
 
-def evenly_spaced(rows: Rows, most: int) -> Rows:
-    """At most `most` of `rows`, from all over, at no fixed stride that a periodic signal shares."""
+def choose_rows(rows: Rows, most: int) -> Rows:
+    """At most `most` of `rows`, always the same. A fixed stride could match a signal's period."""
     if len(rows) <= most:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
