@@ -65,13 +65,13 @@ def run_job(_: DictConfig) -> float | None:
                 is_mendable = isinstance(error, SpreadlabError | OSError)
                 log.error("Error: %s", error, exc_info=not is_mendable)
             raise
-    for notice in run.record.get("notices", []):
-        log.info("%s", notice)
     for name, value in run.record["metrics"].items():
         log.info("%-20s %.6g", name, value)
     if not cfg.trainer.fast_dev_run:
         log.info("Record: %s", run.folder / RECORD)
         for picture in reversed(run.record["pictures"]):
             log.info("Picture: %s", run.folder / picture)
+    for notice in run.record.get("notices", []):
+        log.warning("%s", notice)
     name = cfg.optimized_metric
     return optimized_value(name, run.record["metrics"], run.folder) if name else None

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping, write_json, write_text
 from spreadlab.runs.identity import differences, settings_in
+from spreadlab.runs.migrations import migrate_fingerprints
 from spreadlab.runs.record import RECORD, SAMPLER
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def _continue(
     before, now = changed.get(length_key or "", (0, 0))
     extends = len(changed) == 1 and isinstance(before, int) and before < now
     if extends or not changed:
-        stored = read_mapping(folder / FINGERPRINTS)
+        stored = migrate_fingerprints(read_mapping(folder / FINGERPRINTS), fingerprints)
         changed = {
             f"the fingerprint of the {name}": (stored.get(name), value)
             for name, value in fingerprints.items()

@@ -24,17 +24,26 @@ TRAINING_SETTINGS = {
 }
 ADDED_SETTINGS = TRAINING_SETTINGS | {
     "averaging.power": None,
+    "data.decimal": None,
+    "data.rate": None,
     "fid.exact": True,
     "fid.prior": True,
+    "model.fitted": None,
+    "model.remove": [],
     "sampler._target_": "spreadlab.delta_vae.PriorSampler",
 }
 ADDED_MEASUREMENTS = ("inspection.samples",)  # runs from before these have no value to compare
+ADDED_FINGERPRINTS = ("file",)
 
 
 def migrate_settings(stored: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
     """`stored`, with those of `current`'s keys that were added since. Both are flat."""
     added = ADDED_SETTINGS | {key: current.get(key) for key in ADDED_MEASUREMENTS}
     return {key: value for key, value in added.items() if key in current} | stored
+
+
+def migrate_fingerprints(stored: dict[str, Any], current: dict[str, str]) -> dict[str, Any]:
+    return {name: current.get(name) for name in ADDED_FINGERPRINTS} | stored
 
 
 def without_added_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -97,6 +97,7 @@ class Preview(Callback):
 
     def __init__(self, folder: Path):
         self.folder = folder
+        self._unsent: list[Path] = []
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._epochs = _report_epochs(trainer)
@@ -113,7 +114,7 @@ class Preview(Callback):
 
     def _draw(self, module: Any) -> None:
         self._drawn_at = time.monotonic()
-        self._unsent: list[Path] = module.preview(self.folder)
+        self._unsent = module.preview(self.folder)
 
 
 class ProgressLines(Callback):
