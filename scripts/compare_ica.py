@@ -1,87 +1,103 @@
-"""SpreadICA with its defaults against FastICA and Picard, as CSV: one row a case, seed and method.
+"""SpreadICA against FastICA and three kinds of Picard, each with its defaults.
 
-Each NAME=PATTERN adds a case that mixes real recordings: the mono WAV files that match.
+Adds a row for each case and seed to a CSV file, unless it is there, and prints the file as a table.
 """
 
 import argparse
-import csv
-import sys
-import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from glob import glob
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-from scipy.io import wavfile
+import pandas as pd
+from ica_eeg import FOLDS, add_hum, hum_left, information_reduction, read_eeg, split
+from ica_families import ASTERISK, families
 from tqdm import tqdm
 
 from spreadlab import SpreadICA
-from spreadlab.ica import amari_distance, make_problem
-from spreadlab.ica.mixture import Matrix, Problem
-from spreadlab.ica.peers import PEERS, Separator
+from spreadlab.ica.mixture import Matrix
+from spreadlab.ica.peers import ALL_PEERS, Separator
+from spreadlab.ica.scoring import amari_distance
 
-POINTS, SOURCES = 20_000, 10
-EXCERPT = 40_000  # five seconds at 8 kHz
-GAMMAS = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
-OTHER_LAWS: dict[str, Callable[..., Matrix]] = {
-    "logistic": lambda random, size: random.logistic(size=size),
-    "student_t5": lambda random, size: random.standard_t(5, size),
-    "uniform": lambda random, size: random.uniform(size=size),
-}
+HIGHER_IS_BETTER = {"eeg_information_reduction"}
+
+
+class Trial(NamedTuple):
+    """Observations, how many sources to find in them, and how to score an unmixing matrix."""
+
+    observations: Matrix
+    components: int
+    score: Callable[[Matrix], float]
 
 
 def unmix_with_spread(observations: Matrix, components: int, seed: int) -> Matrix:
     return SpreadICA(components, seed).fit(observations).components_
 
 
-def mixed(sources: Matrix, random: np.random.RandomState) -> Problem:
-    mixing = random.standard_normal(2 * sources.shape[1:])
-    return Problem(sources / sources.std(axis=0) @ mixing.T, mixing)
+METHODS: dict[str, Separator] = {"spread": unmix_with_spread, **ALL_PEERS}
 
 
-def from_law(law: Callable[..., Matrix], seed: int) -> Problem:
-    random = np.random.RandomState(seed)
-    return mixed(law(random, (POINTS, SOURCES)), random)
+def trials(arguments: argparse.Namespace) -> Iterator[tuple[str, int, Trial]]:
+    """Each case's name, a seed or fold, and its trial."""
+    for name, family in families(arguments.asterisk).items():
+        if arguments.only and name not in arguments.only:
+            continue
+        first = arguments.first_seed
+        for seed in range(first, first + arguments.seeds * family.repeats):
+            observations, mixing = family.problem(seed)
+            score = partial(amari_distance, mixing=mixing)
+            yield name, seed, Trial(observations, mixing.shape[1], score)
+    if arguments.eeg:
+        eeg = read_eeg(arguments.eeg)
+        for fold in range(FOLDS):
+            fitted, held_out = split(eeg, fold)
+            reduction = partial(information_reduction, held_out)
+            yield "eeg_information_reduction", fold, Trial(fitted, eeg.shape[1], reduction)
+        for seed in range(arguments.first_seed, arguments.first_seed + FOLDS):
+            noisy = add_hum(eeg, seed)
+            yield "eeg_hum_left", seed, Trial(noisy, eeg.shape[1], partial(hum_left, noisy))
 
 
-def from_recordings(recordings: list[Matrix], seed: int) -> Problem:
-    random = np.random.RandomState(seed)
-    excerpts = [sound[random.randint(len(sound) - EXCERPT) :][:EXCERPT] for sound in recordings]
-    return mixed(np.stack(excerpts, axis=1).astype(float), random)
+def print_table(results: pd.DataFrame) -> None:
+    """Each case's means, and SpreadICA's over the best peer's with the paired standard error."""
+    print("| Case | Trials | " + " | ".join(METHODS) + " | Over the best peer |")
+    print("|---" * (len(METHODS) + 3) + "|")
+    for case, rows in results.groupby("case", sort=False):
+        means, peers = rows[list(METHODS)].mean(), rows[list(ALL_PEERS)].mean()
+        best = str(peers.idxmax() if case in HIGHER_IS_BETTER else peers.idxmin())
+        ratio, error = (
+            means["spread"] / peers[best],
+            (rows["spread"] - rows[best]).sem() / peers[best],
+        )
+        scale = 1 if str(case).startswith("eeg") else 1000
+        cells = " | ".join(f"{scale * mean:.4g}" for mean in means)
+        print(f"| `{case}` | {len(rows)} | {cells} | {ratio:.3f} ± {error:.3f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recordings", nargs="*", metavar="NAME=PATTERN")
+    parser.add_argument("csv", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=1000, help="lower ones are for tuning")
+    parser.add_argument("--only", nargs="+", metavar="FAMILY", choices=list(families(ASTERISK)))
+    parser.add_argument("--asterisk", type=Path, default=ASTERISK, help="the folder of the sounds")
+    parser.add_argument("--eeg", type=Path, help="EEGLAB's sample_data/eeglab_data.fdt")
     arguments = parser.parse_args()
 
-    cases: dict[str, Callable[[int], Problem]] = {
-        f"figure_1a_gamma_{gamma}": partial(make_problem, 20, SOURCES, POINTS, gamma)
-        for gamma in GAMMAS
-    }
-    cases |= {name: partial(from_law, law) for name, law in OTHER_LAWS.items()}
-    for name, _, pattern in (argument.partition("=") for argument in arguments.recordings):
-        recordings = [wavfile.read(path)[1] for path in sorted(glob(pattern))]  # noqa: PTH207
-        if len(recordings) < 2 or any(r.ndim > 1 or len(r) <= EXCERPT for r in recordings):
-            parser.error(f"{pattern} must match two or more mono files of over {EXCERPT} samples")
-        cases[name] = partial(from_recordings, recordings)
-
-    methods: dict[str, Separator] = {"spread": unmix_with_spread, **PEERS}
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["case", "seed", "method", "amari_distance", "seconds", "warned"])
-    for case, problem in tqdm(cases.items(), disable=None):
-        for seed in range(arguments.seeds):
-            observations, mixing = problem(seed)
-            for method, unmix in methods.items():
-                with warnings.catch_warnings(record=True, action="always") as caught:
-                    started = time.perf_counter()
-                    unmixing = unmix(observations, mixing.shape[1], seed)
-                    seconds = time.perf_counter() - started
-                distance = amari_distance(unmixing, mixing)
-                row = [case, seed, method, f"{distance:.4g}", f"{seconds:.3g}", int(bool(caught))]
-                writer.writerow(row)
+    if not arguments.csv.exists():
+        arguments.csv.write_text(",".join(["case", "seed", *METHODS]) + "\n")
+    done = set(pd.read_csv(arguments.csv)[["case", "seed"]].itertuples(index=False, name=None))
+    for case, seed, trial in tqdm(trials(arguments), disable=None):
+        if (case, seed) in done:
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            found = [
+                unmix(trial.observations, trial.components, seed) for unmix in METHODS.values()
+            ]
+        with arguments.csv.open("a") as file:
+            print(case, seed, *(f"{trial.score(w):.5g}" for w in found), sep=",", file=file)
+    print_table(pd.read_csv(arguments.csv))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from spreadlab.ica.mixture import Matrix, Problem, make_problem
 Law = Callable[[RandomState, int], Matrix]
 
 EXCERPT = 40_000  # five seconds at 8 kHz
+ASTERISK = Path("/usr/share/asterisk")  # where Debian installs the sounds
 SPEECH, MUSIC = "sounds/*_*_*/demo-instruct.wav", "moh/*.wav"
 
 
@@ -88,8 +89,8 @@ def bach_jordan(n: int, seed: int, outliers: int = 0) -> Problem:
 def dead_channels(seed: int) -> Problem:
     """Five sources in five channels, four more channels that hold none, and faint noise in all."""
     observations, mixing = in_turn([LAWS["laplace"]], 5, 5000, seed)
-    noise = 0.01 * np.random.default_rng(seed).standard_normal((5000, 9))
-    return Problem(np.pad(observations, [(0, 0), (0, 4)]) + noise, np.pad(mixing, [(0, 4), (0, 0)]))
+    padded = Problem(np.pad(observations, [(0, 0), (0, 4)]), np.pad(mixing, [(0, 4), (0, 0)]))
+    return with_noise(padded, 0.01, seed)
 
 
 @cache
@@ -110,6 +111,11 @@ def differenced(problem: Problem) -> Problem:
     return Problem(np.diff(problem.observations, axis=0), problem.mixing)
 
 
+def with_noise(problem: Problem, deviation: float, seed: int) -> Problem:
+    noise = np.random.default_rng(seed).standard_normal(problem.observations.shape)
+    return Problem(problem.observations + deviation * noise, problem.mixing)
+
+
 def families(asterisk: Path) -> dict[str, Family]:
     """Every family by name. `asterisk` is the folder of Asterisk's prompts and hold music."""
     laplace = [LAWS["laplace"]]
@@ -119,6 +125,9 @@ def families(asterisk: Path) -> dict[str, Family]:
         "sensor_noise_0.2": Family(partial(make_problem, 20, 10, 20_000, 0.2)),
         "sensor_noise_0.5": Family(partial(make_problem, 20, 10, 20_000, 0.5)),
         "speech": Family(partial(excerpts, asterisk, SPEECH)),
+        "noisy_speech": Family(
+            lambda seed: with_noise(excerpts(asterisk, SPEECH, seed), 0.05, seed)
+        ),
         "music": Family(partial(excerpts, asterisk, MUSIC)),
         "music_differenced": Family(lambda seed: differenced(excerpts(asterisk, MUSIC, seed))),
         "dead_channels": Family(dead_channels),

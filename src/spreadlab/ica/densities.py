@@ -18,8 +18,9 @@ from spreadlab.ica.shapes import Guess, guess_scores
 GROUPS = 256  # a source's sorted values are summarised by at most this many means
 EVIDENCE = 10.0  # the squared z-score that a step needs
 SPIKY = 0.4  # mean absolute deviation over standard deviation; a Laplace source has 0.71
-CONVEX_WIDTH = 0.1
+CONVEX_WIDTH = 0.1  # of the peak of the Laplace density that spiky sources start with
 CELLS = 4096
+FINEST_SIGMA = 0.003  # the table cannot hold a narrower step
 # A table's knots, in mean absolute deviations from the median. They thin out towards the tails.
 _WARPED = np.linspace(-1, 1, CELLS + 1).clip(0.5 / CELLS - 1, 1 - 0.5 / CELLS)
 KNOTS = 2 * _WARPED / (1 - np.abs(_WARPED))
@@ -33,7 +34,7 @@ class Summary(NamedTuple):
     size: float  # the mean absolute deviation, which is the unit of `offsets`
     offsets: Matrix
     shares: Matrix  # of the samples, in each run
-    count: int
+    samples: int
 
     @property
     def is_spiky(self) -> bool:
@@ -60,7 +61,10 @@ class Density:
         self.secants = secants.astype(np.float32) if summary.is_spiky else None
 
     def evaluate(self, u: Matrix) -> tuple[float, Matrix, Matrix]:
-        """The sum of −log p over `u`, up to a constant, and ψ and its curvature at each entry."""
+        """The sum of −log p over `u`, up to a constant, and ψ and its curvature at each entry.
+
+        They are in the table's units: divide ψ by `size`, and the curvature by its square.
+        """
         offsets = (u - self.median) * (1 / self.size)
         cells = ((offsets / (np.abs(offsets) + 2) + 1) * (CELLS / 2)).astype(np.intp)
         knots, areas, starts, slopes = self.table.take(cells, axis=0, mode="clip").T
@@ -78,7 +82,7 @@ def fit_densities(summaries: Sequence[Summary], sigma: float, convex: bool) -> l
     so it leaves local optima. A Laplace density first puts every spike in its own source.
     """
     offsets, shares = [s.offsets for s in summaries], [s.shares for s in summaries]
-    guesses = guess_scores(offsets, shares, summaries[0].count, sigma)
+    guesses = guess_scores(offsets, shares, summaries[0].samples, sigma)
     return [
         Density(summary, np.tanh(KNOTS / max(CONVEX_WIDTH, sigma)))
         if convex and summary.is_spiky
@@ -136,7 +140,7 @@ def _refine(summary: Summary, guess: Guess, sigma: float) -> Matrix:
         [0 * offsets, np.ones_like(offsets), slope, (1 - steps**2) / widths[:, None]]
     )
     needed = np.where(np.arange(len(values)) < 2, 0, EVIDENCE)
-    weights = match_score(score, values, slopes, summary.shares, needed, summary.count)
+    weights = match_score(score, values, slopes, summary.shares, needed, summary.samples)
 
     guessed = guess.score(KNOTS)
     used = np.flatnonzero(weights[3:])

@@ -9,6 +9,7 @@ do not contradict it, as in Hausman's test.
 import numpy as np
 
 from spreadlab.ica.densities import fit_densities, summarise
+from spreadlab.ica.gaussianity import find_gaussian_sources
 from spreadlab.ica.likelihood import evaluate, solve_hessian, sources_of
 from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.rotation import initial_rotation
@@ -52,9 +53,15 @@ def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
     other_error = np.mean(_sampling_variances(changes, other) * np.square(gains / gains[:, None]))
     if not other.converged or other_error > OPTIMISM * error:
         return None
+    if _count_gaussian(changes, other) > _count_gaussian(white, fit):
+        return None
     if _misfit(white, unmixing, unmixer.sigma) > limit:
         return None
     return other._replace(unmixing=unmixing)
+
+
+def _count_gaussian(white: Matrix, fit: Fit) -> int:
+    return len(find_gaussian_sources(sources_of(white, fit.unmixing)))
 
 
 def _batch_gradients(white: Matrix, fit: Fit) -> tuple[Matrix, Matrix]:

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from spreadlab.ica.densities import FINEST_SIGMA
 from spreadlab.ica.differences import unmix_differences
 from spreadlab.ica.gaussianity import find_gaussian_sources
 from spreadlab.ica.likelihood import sources_of
@@ -49,7 +50,8 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     ----------
     n_components : the number of sources; by default, the rank of the data given their rounding.
     random_state : decides the starting point.
-    sigma : the spread, relative to a source's typical size. No finer detail is learned.
+    sigma : the spread, relative to a source's mean absolute deviation. No finer detail of a
+        density is learned. Less than 0.003 counts as 0.003.
     tol : the largest entry of the relative gradient, scaled by its curvature, at which to stop.
     max_iter : the most quasi-Newton iterations in all.
     verbose : whether to show a progress bar, when standard error is a terminal.
@@ -102,14 +104,15 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         rows = np.delete(np.arange(len(data)), self.outliers_)
         whitening = fit_whitening(data, rows, self.n_components)
         white = whitening.apply(data, rows)
+        sigma = max(self.sigma, FINEST_SIGMA)
         random = check_random_state(self.random_state)
         with tqdm(desc="SpreadICA", disable=None if self.verbose else True) as bar:
-            unmixer = Unmixer(self.sigma, self.tol, self.max_iter, random, bar.update)
+            unmixer = Unmixer(sigma, self.tol, self.max_iter, random, bar)
             fit = unmixer.unmix(white)
             better = unmix_differences(white, fit, unmixer)
         self.differenced_ = better is not None
         fit = better or fit
-        self.n_iter_, self.converged_ = unmixer.iterations, fit.converged
+        self.n_iter_, self.converged_ = max(unmixer.iterations, 1), fit.converged
         self.history_ = unmixer.history
 
         unmixing, kurtosis = _standardise(fit.unmixing, white)

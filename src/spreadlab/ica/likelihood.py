@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
     @property
     def steepness(self) -> float:
-        """The largest entry of the gradient, in units that a density's sharpness does not change."""
+        """The largest entry of the gradient, each scaled by the root of its curvature."""
         return float(np.max(np.abs(self.gradient) / np.sqrt(np.abs(self.curvature).clip(min=1))))
 
 

@@ -89,16 +89,17 @@ def _farthest_ordinary(distances: Matrix) -> float:
 
 
 def _are_spikes(far: Matrix, axes: Matrix, ordinary: float) -> np.ndarray:
-    """Which of the whitened `far` rows (M, X) line up with others, but not along one channel."""
+    """Which of the whitened `far` rows (M, X) line up with others, as a source's spikes do."""
     lengths = np.linalg.norm(far, axis=1)
 
     def misses(directions: Matrix) -> Matrix:
         """Each far row's distance from the line through each direction."""
-        units, others = far / lengths[:, None], directions
-        others = others / np.linalg.norm(others, axis=1, keepdims=True)
+        units = far / lengths[:, None]
+        others = directions / np.linalg.norm(directions, axis=1, keepdims=True)
         return lengths[:, None] * np.minimum(cdist(units, others), cdist(units, -others))
 
     in_line = misses(far) < ordinary * np.hypot(1, lengths[:, None] / lengths)
     at_other_heights = cdist(far, far) > 2 * ordinary
-    in_one_channel = misses(axes).min(axis=1) < ordinary
-    return ((in_line & at_other_heights).sum(axis=1) + 1 >= LEAST_SPIKES) & ~in_one_channel
+    in_several_channels = misses(axes).min(axis=1) > 1.5 * ordinary
+    are_many = (in_line & at_other_heights).sum(axis=1) + 1 >= LEAST_SPIKES
+    return are_many & (in_line & in_line.T & in_several_channels).any(axis=1)

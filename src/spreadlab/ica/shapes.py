@@ -3,8 +3,8 @@
     p(z) ∝ cosh(z)^−a       the logistic at a = 2, and a spread Laplace as a → 0
     p(z) ∝ (1 + z²)^(−a/2)   Student's t with a − 1 degrees of freedom
 
-Both tend to the Gaussian as a grows. A few hundred samples say little about a source's shape, but the sources of one
-recording are often alike, so they share a prior over the shapes (empirical Bayes).
+Both tend to the Gaussian as a grows. A few hundred samples say little about a source's shape, but
+the sources of one recording are often alike, so they share a prior over shapes (empirical Bayes).
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,8 @@ from spreadlab.ica.mixture import Matrix
 
 COSH_POWERS = (0.4, 1, 2, 5, 100)
 STUDENT_POWERS = (1.3, 2, 3, 4, 6, 10)
-SHARP = 1.2
+# The sharpest a is this over the cube root of N. A sharper peak gains less than its noise costs.
+SHARPEST = 1.2
 PRIOR_COUNT = 1.0  # how many sources the flat prior over shapes is worth
 # Sizes and widths share a logarithmic grid, in units of the source's mean absolute deviation.
 GRID, GRID_STEP = np.linspace(-7, 13, 251, retstep=True)
@@ -63,7 +64,7 @@ def guess_scores(
     least_width : the narrowest peak allowed, in the same units.
     """
     histograms = np.array([_histogram(*pair) for pair in zip(offsets, shares, strict=True)])
-    shapes, losses = _shapes_and_losses(SHARP * count ** (-1 / 3))
+    shapes, losses = _shapes_and_losses(SHARPEST * count ** (-1 / 3))
     likelihoods = -count * np.tensordot(histograms, losses, 1)  # (sources, shapes, widths)
     likelihoods[..., :-1][..., least_width > WIDTHS[:-1]] = -np.inf
     evidence, widths = likelihoods.max(axis=2), WIDTHS[likelihoods.argmax(axis=2)]
@@ -82,7 +83,8 @@ def _histogram(offsets: Matrix, shares: Matrix) -> Matrix:
     places = np.interp(np.log(np.abs(offsets) + 1e-300), GRID, np.arange(len(GRID)))
     below = places.astype(np.intp).clip(max=len(GRID) - 2)
     upper = shares * (places - below)
-    return np.bincount(np.r_[below, below + 1], np.r_[shares - upper, upper], len(GRID))
+    cells, weights = np.r_[below, below + 1], np.r_[shares - upper, upper]
+    return np.bincount(cells, weights, len(GRID)).astype(float)
 
 
 @lru_cache(maxsize=4)

@@ -1,11 +1,12 @@
 """Unmixing white data: fitting the sources' densities and the unmixing matrix, in turn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from spreadlab.ica.densities import Density, fit_densities, summarise
 from spreadlab.ica.likelihood import Point, descend, evaluate, sources_of
@@ -44,7 +45,7 @@ class Unmixer:
     tol: float
     max_iter: int
     random: np.random.RandomState
-    on_iteration: Callable[[], object]
+    progress: tqdm
     iterations: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
 
@@ -96,5 +97,6 @@ class Unmixer:
                 break
             point = moved
             self.iterations += 1
-            self.on_iteration()
+            self.progress.set_postfix(gradient=point.steepness, tol=self.tol, refresh=False)
+            self.progress.update()
         return point

@@ -65,7 +65,7 @@ def fit_whitening(data: Matrix, rows: Rows, n_components: int | None = None) -> 
         )
     deviations, axes = np.sqrt(variances[real]), axes[:, real]
     matrix, inverse = (axes / deviations).T / errors, errors[:, None] * axes * deviations
-    weights = np.ones(len(mean))
+    weights: Matrix = np.ones(len(mean))
     if n_components is not None and n_components < rank:
         weights = _channel_weights(sample, scales, correlation, len(rows))
     principal = np.linalg.svd(weights[:, None] * inverse, full_matrices=False).Vh[:n_components]
