@@ -18,6 +18,7 @@ from spreadlab.ica.mixture import Matrix
 BLOCK = 12_000  # samples handled at once
 MEMORY = 10
 TRUST = 0.3  # the longest step: a density holds only near the sources that it was fitted to
+MOST_GROWTH = 4  # of a source; beyond its samples, a learned density may rise without end
 BACKTRACKS = 12
 LEAST_CURVATURE = 0.02
 LOSS_PRECISION = 2e-7  # with single-precision data. Within it, the gradient judges a step.
@@ -76,7 +77,8 @@ def solve_hessian(curvature: Matrix, gradient: Matrix) -> Matrix:
 def descend(white: Matrix, point: Point, densities: Sequence[Density]) -> Iterator[Point]:
     """The points that L-BFGS visits after `point`, for as long as a step lowers L."""
     memory: deque[tuple[Matrix, Matrix]] = deque(maxlen=MEMORY)
-    while True:
+    longest = MOST_GROWTH * np.linalg.norm(point.unmixing, axis=1)
+    while (np.linalg.norm(point.unmixing, axis=1) < longest).all():
         step = -_direction(point, memory)
         step *= TRUST / max(TRUST, np.abs(step).max())
         for _ in range(BACKTRACKS):
