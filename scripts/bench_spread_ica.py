@@ -16,7 +16,7 @@ from spreadlab.ica.mixture import Matrix
 from spreadlab.ica.peers import unmix_with_picard
 
 LARGE, STRETCH = (500_000, 64), 1000
-SEEDS = range(1000, 1003)
+FIRST_SEED = 1000
 
 
 def compare(name: str, problems: list[tuple[Matrix, int]]) -> None:
@@ -26,7 +26,7 @@ def compare(name: str, problems: list[tuple[Matrix, int]]) -> None:
             seconds_for(partial(SpreadICA(size, seed).fit, data)),
             seconds_for(partial(unmix_with_picard, data, size, seed)),
         ]
-        for seed, (data, size) in zip(SEEDS, problems, strict=True)
+        for seed, (data, size) in enumerate(problems, FIRST_SEED)
     ]
     ours, picard = np.mean(times, axis=0)
     print(f"{name:20} SpreadICA {ours:.3f} s, Picard {picard:.3f} s: {ours / picard:.2f}")
@@ -34,7 +34,7 @@ def compare(name: str, problems: list[tuple[Matrix, int]]) -> None:
 
 def large_recording(eeg: Matrix | None) -> Matrix:
     """A mixture of four kinds of source, or of two streams of random stretches of the EEG."""
-    random = np.random.RandomState(SEEDS[0])
+    random = np.random.RandomState(FIRST_SEED)
     laws = [LAWS[name] for name in ("laplace", "logistic", "uniform", "exponential")]
     data, mixing = np.empty(LARGE), random.randn(LARGE[1], LARGE[1])
     for stretch in np.split(data, len(data) // STRETCH):
@@ -51,6 +51,8 @@ def large_recording(eeg: Matrix | None) -> Matrix:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", metavar="FAMILY", choices=list(families(ASTERISK)))
     parser.add_argument("--asterisk", type=Path, default=ASTERISK, help="the folder of the sounds")
     parser.add_argument("--eeg", type=Path, help="EEGLAB's sample_data/eeglab_data.fdt")
     arguments = parser.parse_args()
@@ -64,10 +66,14 @@ def main() -> None:
         return
     warnings.simplefilter("ignore")
     for name, family in families(arguments.asterisk).items():
-        problems = [family.problem(seed) for seed in SEEDS]
+        if arguments.only and name not in arguments.only:
+            continue
+        problems = [
+            family.problem(seed) for seed in range(FIRST_SEED, FIRST_SEED + arguments.seeds)
+        ]
         compare(name, [(observations, mixing.shape[1]) for observations, mixing in problems])
     if eeg is not None:
-        compare("eeg", [(eeg, CHANNELS)] * len(SEEDS))
+        compare("eeg", [(eeg, CHANNELS)] * arguments.seeds)
 
 
 if __name__ == "__main__":
