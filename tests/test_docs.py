@@ -55,7 +55,7 @@ def test_the_example_of_an_implicit_model_finds_the_circle():
 
 
 def test_the_example_of_spread_ica():
-    names = run_example("ica.md")
+    names = run_example("spread-ica.md")
     assert names["restored"] == pytest.approx(names["observations"])
 
 
