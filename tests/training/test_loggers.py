@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import struct
+import sys
 
 import pytest
 import wandb
@@ -140,3 +141,13 @@ def test_tensorboard_shows_each_epoch_of_a_resumed_run_once(tiny, before_step, h
         assert [(event.step, event.value) for event in events.Scalars(name)] == expected
     assert events.Scalars("result/loss")[0].value == pytest.approx(run.record["metrics"]["loss"])
     assert "samples" in events.Tags()["images"]
+
+
+def test_wandb_is_told_no_path_host_or_package(tiny, tmp_path):
+    folder = train(tiny("image_folder", "logger=wandb", "data.size=32")).folder
+    (log,) = folder.glob("wandb/offline-run-*/*.wandb")
+    sent = "".join(map(str, records_in(log)))
+    assert "learning_rate" in sent
+    for private in (str(tmp_path), sys.prefix, f'"{socket.gethostname()}"', "remote_url"):
+        assert private not in sent
+    assert {path.suffix for path in log.with_name("files").rglob("*.*")} == {".png"}

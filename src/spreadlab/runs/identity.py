@@ -1,5 +1,6 @@
 """What makes two runs the same run: their settings, and the name that follows from them."""
 
+from collections.abc import Collection
 from typing import Any
 
 from omegaconf import DictConfig
@@ -32,6 +33,7 @@ KEYS_OUTSIDE_IDENTITY = (
     "trainer.fast_dev_run",
     "trainer.profiler",
 )
+USERS_PATHS = ("data.path", "model.fitted")  # settings, but never sent to a logger
 NOT_IN_NAME = ("logger", "trainer")  # groups; whatever settings they hold count by their values
 
 
@@ -40,11 +42,13 @@ def settings_of(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
     return settings_in(as_dict(cfg, resolve))
 
 
-def settings_in(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def settings_in(
+    tree: dict[str, Any], prefix: str = "", without: Collection[str] = ()
+) -> dict[str, Any]:
     return {
-        key: settings_in(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+        key: settings_in(value, f"{prefix}{key}.", without) if isinstance(value, dict) else value
         for key, value in tree.items()
-        if f"{prefix}{key}" not in KEYS_OUTSIDE_IDENTITY
+        if f"{prefix}{key}" not in (*KEYS_OUTSIDE_IDENTITY, *without)
     }
 
 

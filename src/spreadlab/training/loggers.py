@@ -21,6 +21,18 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 30.0
 UPLOAD_SECONDS = 60.0  # by default W&B waits for ever, and a job that is saving has two minutes
+# By default W&B also uploads the command line, paths, the host, the git remote and the packages.
+PRIVATE: dict[str, Any] = {
+    "host": "spreadlab",
+    "program": "spreadlab",
+    "disable_git": True,
+    "disable_code": True,
+    "disable_job_creation": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
 
 
 class RunLogger(ABC):
@@ -122,6 +134,7 @@ class WandbRunLogger(RunLogger, WandbLogger):
                 console="off",
                 init_timeout=CONNECT_SECONDS,
                 finish_timeout=UPLOAD_SECONDS,
+                **PRIVATE,
             ),
         )
         mode = "offline" if offline else wandb.setup().settings.mode
