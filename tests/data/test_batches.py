@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from spreadlab.data.batches import BatchStream
-from spreadlab.data.images import to_pixels, to_unit_range
+from spreadlab.data.images import ImageSet, to_pixels, to_unit_range
+from spreadlab.errors import InputError
 
 
 def stream(count, batch_size, seed=0, device="cpu"):
@@ -41,3 +42,8 @@ def test_every_byte_survives_the_round_trip():
 @pytest.mark.gpu
 def test_a_gpu_gets_the_same_batches():
     assert numbers(stream(13, 4, device="cuda"), range(7)) == numbers(stream(13, 4), range(7))
+
+
+def test_floats_are_refused_where_they_would_be_read_as_nearly_black_bytes():
+    with pytest.raises(InputError, match="Give bytes"):
+        ImageSet("mine", {"train": np.ones((2, 4, 4, 1))}, "", "", True, False)

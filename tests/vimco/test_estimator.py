@@ -169,3 +169,13 @@ def test_bad_arguments(shapes, alpha, message):
 
 def test_the_bound_of_a_single_sample_is_its_log_weight():
     assert alpha_bound(torch.tensor([[-3.0]]), 0.5) == -3
+
+
+def test_bfloat16_inputs_are_widened_before_they_are_subtracted():
+    log_p, log_q = ((centre + 3 * torch.randn(8, 5, 5)).bfloat16() for centre in (-600, -60))
+    gradients = []
+    for dtype in (torch.bfloat16, torch.float64):
+        given = log_q.to(dtype).detach().requires_grad_()
+        surrogate_loss(log_p.to(dtype), given, alpha=0.75).sum().backward()
+        gradients.append(given.grad.double())
+    assert (gradients[0] - gradients[1]).norm() < 0.01 * gradients[1].norm()

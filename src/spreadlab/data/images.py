@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from spreadlab.errors import InputError
+
 Pixels = NDArray[np.uint8]
 SPLITS = ("train", "validation", "test")
 CHUNK = 1024  # images held in memory at once while a whole split is read
@@ -32,6 +34,14 @@ class ImageSet:
     complete: bool
     shareable: bool
     binarise_afresh: bool = False
+
+    def __post_init__(self) -> None:
+        for split, pixels in self.splits.items():
+            if pixels.dtype != np.uint8 or pixels.ndim != 4:
+                raise InputError(
+                    f"The {split} images are {pixels.dtype} with shape {pixels.shape}. Give bytes "
+                    "(N, H, W, C): for floats in [0, 1], (255 * x).round().astype('uint8')."
+                )
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

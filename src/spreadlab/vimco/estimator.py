@@ -30,6 +30,7 @@ def surrogate_loss(log_p: Tensor, log_q: Tensor, alpha: float) -> Tensor:
             f"log_p has shape {tuple(log_p.shape)} and log_q {tuple(log_q.shape)}. "
             "Give both the shape (..., J, K)."
         )
+    log_q = log_q.to(torch.promote_types(log_q.dtype, torch.float32))  # before any subtraction
     log_w = log_p - log_q
     score = learning_signals(log_w, alpha) * (log_q - log_q.detach())  # zero, but for its gradient
     return -(alpha_bound(log_w, alpha) + score.sum(dim=(-2, -1)))
