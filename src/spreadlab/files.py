@@ -40,8 +40,12 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def as_json(content: object) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    write_text(path, as_json(content))
 
 
 def write_figure(path: Path, figure: "Figure") -> Path:
@@ -53,7 +57,9 @@ def write_figure(path: Path, figure: "Figure") -> Path:
 def read_mapping(path: Path) -> dict[str, Any]:
     """A JSON or YAML file of keys and values. Reading it evaluates nothing."""
     parse = json.loads if path.suffix == ".json" else yaml.safe_load
-    damaged = InputError(f"{path} is damaged. Restore it, or delete its folder and run again.")
+    damaged = InputError(
+        f"{path} is damaged, or is not a run's. Restore it, or use another folder."
+    )
     try:
         content = parse(path.read_bytes())
     except (ValueError, yaml.YAMLError) as error:

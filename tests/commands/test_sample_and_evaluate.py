@@ -101,12 +101,14 @@ def test_a_belief_net_is_sampled_but_not_interpolated(tiny):
     [
         ("--kind files -o faces", "not an empty folder"),
         ("-o grid.jpg", "ends in .png"),
+        ("-o mine.png", "exists already"),
         ("-n 5000", "at most 4096"),
         ("--images faces", "--kind reconstructions"),
         ("", "not a run directory"),
     ],
 )
 def test_a_bad_request_is_refused(celeba_root, arguments, message):
+    Path("mine.png").touch()
     with pytest.raises(SystemExit, match=message):
         draw("nowhere", *arguments.split())
 

@@ -5,7 +5,7 @@ import pytest
 
 from spreadlab.commands.report import main
 from spreadlab.errors import InputError
-from spreadlab.report.writing import write_report
+from spreadlab.report.writing import SIGNATURE, write_report
 
 
 def contents(folder):
@@ -61,11 +61,11 @@ def test_scales_and_protocols_never_share_a_cell(add_run, results):
 def test_a_bad_record_is_named_and_the_old_report_stays(add_run, results, damage):
     path = add_run("celeba_vae", 0, {"fid": 10}) / "result.json"
     (results / "report").mkdir()
-    (results / "report" / "celeba.md").write_text("old")
+    (results / "report" / "README.md").write_text(SIGNATURE)
     path.write_text(damage(path.read_text()))
     with pytest.raises(InputError, match=path.parent.name):
         write_report(results)
-    assert contents(results / "report") == {"celeba.md": b"old"}
+    assert contents(results / "report") == {"README.md": SIGNATURE.encode()}
 
 
 def test_one_run_kept_twice_is_not_two_seeds(add_run, results):
@@ -78,3 +78,11 @@ def test_one_run_kept_twice_is_not_two_seeds(add_run, results):
 def test_the_committed_results_stay_small(committed):
     assert len(list(committed.iterdir())) < 30
     assert sum(path.stat().st_size for path in committed.rglob("*.*")) < 10e6
+
+
+def test_a_persons_own_report_folder_is_left_alone(results):
+    (results / "report").mkdir()
+    (results / "report" / "README.md").write_text("mine")
+    with pytest.raises(InputError, match="not a report's"):
+        write_report(results)
+    assert contents(results / "report") == {"README.md": b"mine"}

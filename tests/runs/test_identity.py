@@ -73,10 +73,14 @@ def test_a_key_from_a_later_release_counts_only_when_it_is_changed(tiny):
         train(tiny("mnist_gaussian", "run_dir=old", "optimiser.eps=0.1"))
 
 
-@pytest.mark.parametrize("file", ["history.csv", "samples.png", "result.json", "config.yaml"])
+@pytest.mark.parametrize(
+    "file",
+    ["history.csv", "samples.png", "result.json", "config.yaml", "sampler.pt", "fingerprints.json"],
+)
 def test_somebody_elses_files_are_not_overwritten(tiny, tmp_path, file):
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / file).write_text("mine: 1")
-    with pytest.raises(InputError, match="run_dir"):
+    with pytest.raises(InputError, match="run_dir") as refusal:
         train(tiny("mnist_gaussian", "run_dir=thesis"))
+    assert "delete" not in str(refusal.value).lower()
     assert (tmp_path / "thesis" / file).read_text() == "mine: 1"

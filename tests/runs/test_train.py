@@ -195,3 +195,16 @@ def test_a_kept_run_has_no_weights_or_real_faces(tiny, tmp_path, monkeypatch):
     names = {path.name.partition(".")[2] for path in kept.parent.iterdir()}
     assert names == {"result.json", "history.csv", "samples.png", "spread.png"}
     assert list(read_run(kept).curve("train_loss")) == [2, 4]
+
+
+def test_keeping_follows_no_link_and_replaces_no_run_of_other_data(tiny, tmp_path, celeba_root):
+    first = train(tiny("celeba_vae", "run_dir=a/run"))
+    keep(first.folder, tmp_path / "results")
+    (celeba_root / "000004.jpg").unlink()
+    with pytest.raises(InputError, match="other data"):
+        keep(train(tiny("celeba_vae", "run_dir=b/run")).folder, tmp_path / "results")
+    (first.folder / "samples.png").unlink()
+    (first.folder / "samples.png").symlink_to(celeba_root / "000005.jpg")
+    with pytest.raises(InputError, match="is a link"):
+        keep(first.folder, tmp_path / "elsewhere")
+    assert not (tmp_path / "elsewhere").exists()

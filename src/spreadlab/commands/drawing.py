@@ -55,6 +55,8 @@ def _destination(request: Namespace) -> Path:
     file = request.out or Path(f"{name}.png")
     if file.suffix.lower() != ".png" or file.is_dir():
         raise InputError(f"--out is {file}. Give a file name that ends in .png.")
+    if request.out and file.exists():
+        raise InputError(f"{file} exists already. Choose another name with --out.")
     return file
 
 

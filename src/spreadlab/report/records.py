@@ -77,7 +77,7 @@ def _protocol(provenance: dict[str, Any]) -> str:
     parts = [f"Data: {data['name']}"]
     if "fingerprint" in data:
         counts = " / ".join(f"{count:,}" for count in data["counts"].values())
-        extent = "" if data["complete"] else "a subset of "
+        extent = "" if data.get("complete", True) else "a subset of "
         parts[0] += f", {extent}{counts} images (fingerprint {data['fingerprint'][:8]})"
     if fid:
         origin = "the official" if fid["official_weights"] else "unofficial"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib.style
 
+from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
 from spreadlab.report.best import BEST_ITEMS
 from spreadlab.report.claims import CLAIMS, claims_table
@@ -15,6 +16,7 @@ from spreadlab.report.tables import Table, as_csv, as_latex, as_markdown
 from spreadlab.report.views import View, views_of
 
 REPORT = "report"
+SIGNATURE = "`spreadlab-report` writes this folder from the records beside it."
 HEADLINE_METRICS = ("fid", "log_likelihood", "test_bound", "relative_error", "spread_bound")
 CLAIMS_ITEM = Item("The claims", [arm for claim in CLAIMS for arm in claim.arms])
 ITEMS = PAPER_ITEMS | BEST_ITEMS | {"claims": CLAIMS_ITEM}
@@ -22,6 +24,11 @@ ITEMS = PAPER_ITEMS | BEST_ITEMS | {"claims": CLAIMS_ITEM}
 
 def write_report(results: Path) -> Path:
     """Everything is made before anything is written, so a bad record leaves the old report."""
+    folder, readme = results / REPORT, results / REPORT / "README.md"
+    if any(folder.glob("[!.]*")) and not (
+        readme.exists() and SIGNATURE.encode() in readme.read_bytes()
+    ):
+        raise InputError(f"{folder} holds files that are not a report's. Move them elsewhere.")
     records = read_results(results)
     files: dict[str, bytes] = {}
     for name, item in ITEMS.items():
@@ -30,19 +37,13 @@ def write_report(results: Path) -> Path:
     files |= _table_files("claims", CLAIMS_ITEM.title, [claims_table(records)])
     files |= _table_files("others", "Other runs", [_others_table(records)])
     links = [f"- [{item.title}]({name}.md)" for name, item in ITEMS.items()]
-    index = [
-        "# Report",
-        "",
-        "`spreadlab-report` writes this folder from the records beside it.",
-        "",
-    ]
+    index = ["# Report", "", SIGNATURE, ""]
     files["README.md"] = "\n".join([*index, *links, "- [Other runs](others.md)", ""]).encode()
 
-    folder = results / REPORT
     folder.mkdir(exist_ok=True)
-    for name, content in files.items():
+    for name in sorted(files):  # the README first, which marks the folder as a report
         with atomic_write(folder / name) as file:
-            file.write(content)
+            file.write(files[name])
     for outdated in {f"{name}-{scale}.png" for name in ITEMS for scale in SCALES} - files.keys():
         (folder / outdated).unlink(missing_ok=True)
     return folder

@@ -10,7 +10,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping, write_json, write_text
+from spreadlab.files import as_json, read_mapping, write_json, write_text
 from spreadlab.runs.identity import differences, settings_in
 from spreadlab.runs.migrations import migrate_fingerprints
 from spreadlab.runs.record import RECORD, SAMPLER
@@ -21,6 +21,9 @@ CONFIG = "config.yaml"
 FINGERPRINTS = "fingerprints.json"
 LOCK = ".lock"
 MAX_DIFFERENCES_SHOWN = 4
+# What a run may write or remove in its directory.
+SUFFIXES = (".ckpt", ".csv", ".png", ".pt", ".wav")
+NAMES = ("result.json", "result-at-", "tensorboard", "wandb_id")
 
 
 @contextmanager
@@ -60,8 +63,12 @@ def claim(
 
 
 def _begin(folder: Path, config: dict[str, Any], fingerprints: dict[str, str]) -> None:
-    ours = {".csv", ".ckpt", ".png", ".wav"}
-    if any(path.suffix in ours or path.name == RECORD for path in folder.iterdir()):
+    def could_be_replaced(path: Path) -> bool:
+        if path.name == FINGERPRINTS:  # unless a start of this same run was killed after writing it
+            return path.read_bytes() != as_json(fingerprints).encode()
+        return path.suffix in SUFFIXES or path.name.startswith(NAMES)
+
+    if any(map(could_be_replaced, folder.iterdir())):
         raise InputError(
             f"{folder} holds files that a run could overwrite, and no {CONFIG}. "
             "Choose an empty run_dir."

@@ -73,7 +73,7 @@ def latest_checkpoint(folder: Path) -> Path | None:
         except DamagedCheckpoint as error:
             log.warning("%s", error)
     if paths:
-        raise InputError(f"No checkpoint in {folder} can be read. Delete it to start again.")
+        raise InputError(f"No checkpoint in {folder} can be read. Choose another run_dir.")
     return None
 
 
