@@ -125,3 +125,10 @@ def test_a_wrong_option_is_named_before_anything_is_written(arguments, message, 
     with pytest.raises(InputError, match=message):
         train(compose(f"scale=demo experiment={arguments}".split()))
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_terminal_gets_a_bar_with_the_stage_and_its_length(tiny, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    train(tiny("mnist_vae"))
+    shown = capsys.readouterr().out
+    assert "first stage: epoch 1/1" in shown and "mnist_vae: epoch 5/5" in shown

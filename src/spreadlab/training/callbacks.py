@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, TQDMProgressBar
 
 from spreadlab.training.checkpoints import checkpoint_path, checkpoints_in
 from spreadlab.training.distributed import all_gather, on_any_rank
@@ -19,6 +19,7 @@ from spreadlab.training.signals import Interrupted
 log = logging.getLogger(__name__)
 
 REPORTS_PER_STAGE = 10
+STEPS_BETWEEN_REDRAWS = 10
 SECONDS_BETWEEN_PREVIEWS = 30
 SECONDS_BETWEEN_HISTORIES = 2  # the file is rewritten whole, and an epoch can take milliseconds
 
@@ -115,6 +116,19 @@ class Preview(Callback):
     def _draw(self, module: Any) -> None:
         self._drawn_at = time.monotonic()
         self._unsent = module.preview(self.folder)
+
+
+class ProgressBar(TQDMProgressBar):
+    """Lightning's bar, which here also says which stage it is and how many epochs that has."""
+
+    def __init__(self, label: str):
+        super().__init__(refresh_rate=STEPS_BETWEEN_REDRAWS)
+        self.label = label
+
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        super().on_train_epoch_start(trainer)
+        epochs = f"{trainer.current_epoch + 1}/{trainer.max_epochs}"
+        self.train_progress_bar.set_description(f"{self.label}: epoch {epochs}")
 
 
 class ProgressLines(Callback):

@@ -13,13 +13,12 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 from pytorch_lightning import Callback, LightningDataModule, Trainer
-from pytorch_lightning.callbacks import TQDMProgressBar
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from spreadlab.files import digest
-from spreadlab.training.callbacks import Checkpointer, Preview, ProgressLines
+from spreadlab.training.callbacks import Checkpointer, Preview, ProgressBar, ProgressLines
 from spreadlab.training.checkpoints import (
     AtomicCheckpointIO,
     checkpoints_in,
@@ -44,7 +43,6 @@ LIGHTNING_KEYS = (
     "fast_dev_run",
     "detect_anomaly",
 )
-STEPS_BETWEEN_REDRAWS = 10
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,8 @@ def fit(
         checkpointer = Checkpointer(folder, **cfg.checkpoint)
         callbacks = [*training.callbacks, checkpointer]
         if rank() == 0:
-            bar = TQDMProgressBar(STEPS_BETWEEN_REDRAWS)
-            callbacks += [bar if sys.stdout.isatty() else ProgressLines(training.label)]
-            callbacks += [Preview(pictures)]
+            progress = ProgressBar if sys.stdout.isatty() else ProgressLines
+            callbacks += [progress(training.label), Preview(pictures)]
         with quiet_lightning(), listening(checkpointer.on_signal):
             trainer = make_trainer(training, cfg.trainer, callbacks, logger, pictures)
             try:
@@ -119,7 +116,7 @@ def make_trainer(
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
         enable_checkpointing=any(isinstance(c, Checkpointer) for c in callbacks),
-        enable_progress_bar=any(isinstance(c, TQDMProgressBar) for c in callbacks),
+        enable_progress_bar=any(isinstance(c, ProgressBar) for c in callbacks),
         enable_model_summary=False,
         enable_autolog_hparams=False,
     )
