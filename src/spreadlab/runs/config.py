@@ -37,7 +37,7 @@ def compose(overrides: Sequence[str]) -> DictConfig:
     >>> compose(["experiment=mnist_laplace", "spread.sigma=0.2"]).spread.sigma
     0.2
     """
-    with _config_loader():
+    with _config_loader() as loader:
         cfg = hydra.compose(CONFIG_NAME, list(overrides), return_hydra_config=True)
         with open_dict(cfg):
             own = cfg.pop("hydra")
@@ -47,9 +47,9 @@ def compose(overrides: Sequence[str]) -> DictConfig:
             names = ", ".join(options_of("experiment"))
             raise InputError(f"Choose an experiment with experiment=NAME: {names}.")
         parsed = OverridesParser.create().parse_overrides(list(overrides))
-        groups = [o.input_line for o in parsed if o.key_or_group in own.runtime.choices]
         with searching(*own.searchpath):
-            files = _files(*groups)
+            is_group = loader.repository.group_exists
+            files = _files(*(o.input_line for o in parsed if is_group(o.key_or_group)))
     if callbacks := sorted(file.name for file in files if file.group == "callbacks"):
         choices["callbacks"] = callbacks
     folders = [source.path for source in own.runtime.config_sources if source.schema == "file"]
