@@ -5,7 +5,7 @@ from spreadlab.commands.missing_runs import Wanted
 from spreadlab.delta_vae import DeltaVAE
 from spreadlab.report.best import CELEBA, CONTESTS, SHORT_RUN
 from spreadlab.report.writing import write_report
-from spreadlab.runs.config import build, compose, defaults_of
+from spreadlab.runs.config import build, compose, compose_choices
 from spreadlab.runs.identity import overrides_of, settings_of
 
 
@@ -52,6 +52,6 @@ def test_every_ablation_builds_a_model_of_its_own(contest):
         cfg = compose(Wanted(arm, "small", 0, arm.overrides).arguments)
         vae = DeltaVAE(*(build(cfg[part]) for part in ("model", "spread", "map", "objective")))
         assert vae(torch.rand(2, *cfg.image_shape)).loss.isfinite().all()
-        assert overrides_of(cfg, defaults_of(cfg)).keys() <= arm.overrides.keys()
+        assert overrides_of(cfg, compose_choices(cfg.choices)).keys() <= arm.overrides.keys()
         seen.add(repr(settings_of(cfg)))
     assert len(seen) == len(contest.ablations)
