@@ -7,8 +7,6 @@ from torch import Tensor
 from spreadlab.data.images import CHUNK, Pixels, to_unit_range
 from spreadlab.errors import InputError
 
-VALUES_AT_ONCE = 2**20
-
 
 class BatchStream:
     """An endless run of shuffled passes over `pixels`; `stream[step]` is a batch in [0, 1].
@@ -39,29 +37,21 @@ class BatchStream:
         self.share = len(range(self.batch_size)[self._own]) / self.batch_size
         self._seed = seed
         self._pixels = pixels if device.type == "cpu" else _upload(pixels, device)
-        self._block_size = max(1, VALUES_AT_ONCE // (self.batch_size * pixels[0].size))
-        self._block_number = (-1, -1)
+        self._shuffled_pass = -1
 
     def __getitem__(self, step: int) -> Tensor:
         pass_number, position = divmod(step, self.steps_per_pass)
-        block, index = divmod(position, self._block_size)
-        if (pass_number, block) != self._block_number:
-            self._cut(pass_number, block)
-        return self._block[index]
-
-    def _cut(self, pass_number: int, block: int) -> None:
-        """Several batches at once, because a small one costs more in calls than in copying."""
-        if pass_number != self._block_number[0]:
+        if pass_number != self._shuffled_pass:
             self._shuffle(pass_number)
-        rows = self._order[block * self._block_size :][: self._block_size, self._own]
-        on_cpu = not isinstance(self._pixels, Tensor)
-        images = to_unit_range(self._pixels[rows.flatten().numpy() if on_cpu else rows.flatten()])
-        self._block, self._block_number = images.split(rows.shape[1]), (pass_number, block)
+        rows = self._order[position * self.batch_size : (position + 1) * self.batch_size][self._own]
+        if isinstance(self._pixels, Tensor):
+            return to_unit_range(self._pixels[rows])
+        return to_unit_range(self._pixels[rows.numpy()])
 
     def _shuffle(self, pass_number: int) -> None:
         order = np.random.RandomState([self._seed, pass_number]).permutation(len(self._pixels))
-        batches = order[: self.steps_per_pass * self.batch_size].reshape(-1, self.batch_size)
-        self._order = torch.as_tensor(batches, device=self._pixels.device)
+        self._order = torch.as_tensor(order, device=self._pixels.device)
+        self._shuffled_pass = pass_number
 
 
 def _upload(pixels: Pixels, device: torch.device) -> Tensor:
