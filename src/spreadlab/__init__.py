@@ -1,7 +1,8 @@
 """Spread divergences, the δ-VAE, spread ICA and α-VIMCO."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from spreadlab.lazy import lazy_names
 
 if TYPE_CHECKING:
     from spreadlab import spread
@@ -12,19 +13,12 @@ if TYPE_CHECKING:
 
 __all__ = ["SpreadICA", "alpha_bound", "frechet_distance", "load", "spread", "surrogate_loss"]
 
-# Imported on first use, so that the mathematics can be used without loading Hydra or Lightning.
-_HOMES = {
-    "SpreadICA": "spreadlab.ica.estimator",
-    "alpha_bound": "spreadlab.vimco",
-    "frechet_distance": "spreadlab.metrics.frechet",
-    "load": "spreadlab.runs.loading",
-    "surrogate_loss": "spreadlab.vimco",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    if name == "spread":
-        return import_module("spreadlab.spread")
-    raise AttributeError(f"module 'spreadlab' has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    SpreadICA="spreadlab.ica.estimator:SpreadICA",
+    alpha_bound="spreadlab.vimco:alpha_bound",
+    frechet_distance="spreadlab.metrics.frechet:frechet_distance",
+    load="spreadlab.runs.loading:load",
+    spread="spreadlab.spread:",
+    surrogate_loss="spreadlab.vimco:surrogate_loss",
+)

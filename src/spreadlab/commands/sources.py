@@ -19,9 +19,9 @@ from spreadlab.data.images import Pixels
 from spreadlab.delta_vae import Autoencoder, PriorSampler, Sampler
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
-from spreadlab.runs.config import build, compose, make_importable
+from spreadlab.runs.config import build, compose
 from spreadlab.runs.directory import CONFIG, FINGERPRINTS
-from spreadlab.runs.loading import Run, load
+from spreadlab.runs.loading import Run, allow_imports, load
 from spreadlab.runs.record import RECORD
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def data_of(folder: Path, moved_to: Path | None = None, trust_code: bool = False
     # Hydra would build a nested section, and evaluate an interpolation.
     is_plain = not any(isinstance(v, dict | list) or "${" in str(v) for v in section.values())
     if trust_code and "_target_" in section:
-        make_importable([*config.get("import_path", []), str(Path.cwd())])
+        allow_imports(config)
     elif not (is_plain and OWN_LOADER.fullmatch(target)):
         raise InputError(
             f"{folder} was not trained on images that spreadlab reads. Give a folder, or let it "

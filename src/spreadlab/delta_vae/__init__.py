@@ -1,6 +1,6 @@
 """The δ-VAE: a deterministic decoder, trained through a spread (section 5.2.2, appendix G)."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from spreadlab.delta_vae.model import DeltaVAE, Objective, Terms
 from spreadlab.delta_vae.networks import Autoencoder, ConvAutoencoder, MLPAutoencoder
@@ -13,6 +13,7 @@ from spreadlab.delta_vae.objectives import (
 from spreadlab.delta_vae.residual_networks import ResidualAutoencoder
 from spreadlab.delta_vae.samplers import MixtureSampler, PriorSampler, Sampler
 from spreadlab.delta_vae.schedule import AlternateEpochs, AlternateSteps, Schedule
+from spreadlab.lazy import lazy_names
 
 if TYPE_CHECKING:
     from spreadlab.delta_vae.module import DeltaVAEModule
@@ -38,10 +39,4 @@ __all__ = [
     "Terms",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "DeltaVAEModule":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from spreadlab.delta_vae.module import DeltaVAEModule  # the one name here that needs Lightning
-
-    return DeltaVAEModule
+__getattr__ = lazy_names(__name__, DeltaVAEModule="spreadlab.delta_vae.module:DeltaVAEModule")

@@ -1,11 +1,12 @@
 """Independent component analysis by spread maximum likelihood (section 5.2.1)."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from spreadlab.ica.e_step import fused_e_step, literal_e_step, torch_e_step
 from spreadlab.ica.em import SpreadEM
 from spreadlab.ica.mixture import LaplaceMixture, make_problem
 from spreadlab.ica.scoring import amari_distance, relative_error
+from spreadlab.lazy import lazy_names
 
 if TYPE_CHECKING:
     from spreadlab.ica.module import EMModule
@@ -22,10 +23,4 @@ __all__ = [
     "torch_e_step",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "EMModule":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from spreadlab.ica.module import EMModule  # the one name here that needs Lightning
-
-    return EMModule
+__getattr__ = lazy_names(__name__, EMModule="spreadlab.ica.module:EMModule")

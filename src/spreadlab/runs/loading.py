@@ -78,7 +78,7 @@ def load(
     finished = (folder / RECORD).exists()
     record, path = _finished(folder) if finished else _unfinished(folder)
     if trust_code and (folder / CONFIG).exists():
-        make_importable([*read_mapping(folder / CONFIG).get("import_path", []), str(Path.cwd())])
+        allow_imports(read_mapping(folder / CONFIG))
     run, settings = Run(record, path, finished, trust_code), record["settings"]
     model = _restored(run.build(settings["model"], model_class), path)
     if not record.get("sampler"):
@@ -86,6 +86,11 @@ def load(
     sampler = run.build(settings["sampler"], sampler_class, latent_dim=model.latent_dim)
     sampler = _restored(sampler, folder / Path(record["sampler"]).name)
     return replace(run, model=model, sampler=sampler)
+
+
+def allow_imports(config: dict[str, Any]) -> None:
+    """Let a trusted run's classes be found where it was trained, or in the working directory."""
+    make_importable([*config.get("import_path", []), str(Path.cwd())])
 
 
 def _finished(folder: Path) -> tuple[dict[str, Any], Path]:

@@ -129,9 +129,9 @@ class TrainingModule(Part, LightningModule, ABC):
         if torch.is_autocast_enabled(device):  # keep the Trainer's mixed precision to the layers
             self.layer_dtype = torch.get_autocast_dtype(device)
             with torch.autocast(device, enabled=False):
-                measurements = self.update(_inputs_of(batch))
+                measurements = self.update(inputs_of(batch))
         else:
-            measurements = self.update(_inputs_of(batch))
+            measurements = self.update(inputs_of(batch))
         self._totals = self._totals + measurements
         self.step += 1
         # Lightning's `global_step` would count each of two optimisers, and no replayed graph.
@@ -170,7 +170,7 @@ class TrainingModule(Part, LightningModule, ABC):
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         if batch_idx == 0:
             torch.manual_seed(0)  # the same noise in every epoch, so that the curves are smooth
-        inputs = _inputs_of(batch)
+        inputs = inputs_of(batch)
         with torch.autocast(self.device.type, enabled=False):
             values = self.validate(inputs, dataloader_idx)
         for name, value in values.items():
@@ -261,6 +261,6 @@ class TrainingModule(Part, LightningModule, ABC):
             )
 
 
-def _inputs_of(batch: Batch) -> Tensor:
+def inputs_of(batch: Batch) -> Tensor:
     """Labels, if a loader has any, are not used."""
     return batch if isinstance(batch, Tensor) else batch[0]

@@ -1,7 +1,8 @@
 """α-VIMCO: a multi-sample Rényi bound, its gradient estimator, and sigmoid belief nets."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from spreadlab.lazy import lazy_names
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
 from spreadlab.vimco.bound import alpha_bound
 from spreadlab.vimco.estimator import learning_signals, surrogate_loss
@@ -19,10 +20,4 @@ __all__ = [
     "surrogate_loss",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "BeliefNetModule":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from spreadlab.vimco.module import BeliefNetModule  # the one name here that needs Lightning
-
-    return BeliefNetModule
+__getattr__ = lazy_names(__name__, BeliefNetModule="spreadlab.vimco.module:BeliefNetModule")

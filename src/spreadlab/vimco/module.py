@@ -11,7 +11,7 @@ from spreadlab.errors import require_choice, require_positive
 from spreadlab.grids import save_samples
 from spreadlab.training.devices import CPU, Hardware
 from spreadlab.training.history import Row
-from spreadlab.training.module import Batch, TrainingModule
+from spreadlab.training.module import Batch, TrainingModule, inputs_of
 from spreadlab.training.optimisers import OptimiserFactory
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
 
@@ -81,7 +81,7 @@ class BeliefNetModule(TrainingModule):
         self._update = self.hardware.captured(self._update_eagerly)
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
-        images = batch if isinstance(batch, Tensor) else batch[0]
+        images = inputs_of(batch)
         if len(images) > 1 or not (batch_idx and self.trainer.is_last_batch):
             super().training_step(images, batch_idx)  # batch norm cannot take a last batch of one
 
