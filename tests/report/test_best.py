@@ -27,14 +27,14 @@ def test_the_saving_pairs_seeds_and_ignores_one_without_a_partner(add_run, resul
     assert rows(write_report(results) / "best.md")[CELEBA.best.label][-1] == "45 ± 5 (2)"
 
 
-def test_scores_in_bfloat16_have_a_table_of_their_own(add_run, results):
+def test_scores_in_bfloat16_have_a_column_of_their_own(add_run, results):
     add_run("celeba_fixed_spread", 0, {"fid": 100})
     path = add_run("celeba_fixed_spread", 1, {"fid": 200}) / "result.json"
     path.write_text(path.read_text().replace("features in float32", "features in bfloat16"))
     page = (write_report(results) / "celeba.md").read_text()
     assert page.count("in bfloat16") == 1
-    assert "100.0 (1)" in page
-    assert "200.0 (1)" in page
+    assert page.count("## CelebA") == 1
+    assert "| δ-VAE, fixed spread | 100.0 (1) | 200.0 (1) |" in page
 
 
 def test_an_ablation_has_a_column_for_each_sampler(add_run, results):

@@ -56,4 +56,18 @@ def test_the_scaled_control_takes_each_seeds_own_gain(add_run, results):
         add_run("celeba_fixed_spread", seed, {"fid": 43 if sigma == 0.5 else 99})
     found = LEARNED_BEATS_FIXED.judge(read_results(results))
     assert found.verdict is Verdict.FAILS
-    assert found.evidence.startswith("On the scaled: -7 (")
+    assert (found.deciding.check.label, found.deciding.mean) == ("FID saved on the scaled one", -7)
+
+
+def test_each_part_has_its_own_verdict(add_seeds, results):
+    add_seeds([50, 51, 52], [60, 61, 63], [55, 48, 53])
+    found = FIXED_BEATS_VAE.judge(read_results(results))
+    assert [part.verdict for part in found.parts] == [Verdict.HOLDS, Verdict.UNDECIDED]
+    assert found.deciding is found.parts[1]
+
+
+def test_no_verdict_pairs_two_protocols(add_seeds, results):
+    add_seeds([1, 2, 3], [61, 62, 63.5], [61, 62, 63.5])
+    for path in results.glob("celeba_fixed_spread*/result.json"):
+        path.write_text(path.read_text().replace("features in float32", "features in bfloat16"))
+    assert [part.seeds for part in FIXED_BEATS_VAE.judge(read_results(results)).parts] == [0, 0]

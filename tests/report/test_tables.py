@@ -24,6 +24,15 @@ def test_errors_and_intervals_are_scipys(seeds):
     )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_shares_interval_stays_between_0_and_1_and_is_students_when_narrow(seed):
+    random = np.random.RandomState(seed)
+    uneven, even = (Estimate.of(random.beta(a, a, 3).tolist()) for a in (0.3, 1e6))
+    low, high = uneven.share_interval()
+    assert 0 <= low < uneven.mean < high <= 1
+    assert even.share_interval() == pytest.approx(even.interval(), abs=1e-6)
+
+
 def test_one_seed_has_no_error():
     assert str(measured([-2.25], 2)) == "−2.25 (1)"
 

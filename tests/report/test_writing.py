@@ -1,11 +1,13 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
+from spreadlab.commands.missing_runs import Plan
 from spreadlab.commands.report import main
 from spreadlab.errors import InputError
-from spreadlab.report.writing import SIGNATURE, write_report
+from spreadlab.report.writing import ITEMS, SIGNATURE, write_report
 
 
 def contents(folder):
@@ -42,10 +44,32 @@ def test_scales_and_protocols_never_share_a_cell(add_run, results):
     path.write_text(json.dumps(record))
 
     text = (write_report(results) / "celeba.md").read_text()
-    cells = [line.split(" | ")[1] for line in text.splitlines() if line.startswith("| VAE")]
-    assert cells == ["70.0 (1)", "15.0 ± 5.0 (2)", "90.0 (1)"]
-    assert text.count("not a reproduction") == 3  # the full-scale run is on a subset
+    paper, small = (line.split(" | ") for line in text.splitlines() if line.startswith("| VAE"))
+    assert (paper[1], *small[1:3]) == ("70.0 (1)", "15.0 ± 5.0 (2)", "90.0 (1)")
+    assert text.count("not a reproduction") == 2  # the full-scale run is on a subset
     assert "| δ-VAE, fixed spread | missing | missing | 52.7 |" in text
+    table = pd.read_csv(results / "report" / "celeba.csv").query("row == 'VAE' and column == 'FID'")
+    assert table["scale"].tolist() == ["paper", "small", "small"]
+    assert table["protocol"].str.contains("77 samples").tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("scale", ["demo", "medium"])
+def test_the_rows_shown_as_missing_are_those_that_a_dry_run_lists(add_run, results, scale):
+    add_run("sbn_vimco", 0, {}, scale=scale)
+    table = pd.read_csv(write_report(results) / "vimco.csv")
+    plan = Plan(ITEMS["vimco"].arms, scale, [0], results, [])
+    wanted = {arm.label for arm in plan.arms} - {"VIMCO, 5 × 5"}
+    assert set(table.query("text == 'missing'")["row"]) == wanted
+
+
+def test_a_run_without_a_score_or_a_picture_is_not_a_missing_run(add_run, results):
+    run = add_run("celeba_vae", 0, {})
+    (run / "samples.png").unlink()
+    record = json.loads((run / "result.json").read_text())
+    (run / "result.json").write_text(json.dumps(record | {"metrics": {}}))
+    report = write_report(results)
+    assert "| VAE | not measured |" in (report / "celeba.md").read_text()
+    assert (report / "faces-small.png").exists()
 
 
 @pytest.mark.parametrize(

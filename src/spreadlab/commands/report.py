@@ -1,4 +1,4 @@
-"""Write the tables, figures and verdicts from the records in a folder. It trains nothing."""
+"""Compare the runs in a folder, or write the papers' tables from kept records."""
 
 import argparse
 from pathlib import Path
@@ -10,17 +10,33 @@ from spreadlab.commands.errors import reporting_errors
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="spreadlab-report", description=__doc__)
     parser.add_argument(
-        "results",
+        "folder",
         nargs="?",
         type=user_path,
         default=Path("results"),
-        help="the kept runs, beside which report/ is written; default: results",
+        help="run directories or kept records, beside which report/ is written; default: results",
     )
-    results = parser.parse_args(argv).results
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument(
+        "--compare",
+        action="store_true",
+        help="rank the runs by the settings that differ; the default for run directories",
+    )
+    kind.add_argument(
+        "--papers",
+        action="store_true",
+        help="write the papers' tables, figures and verdicts; the default for kept records",
+    )
+    request = parser.parse_args(argv)
     with reporting_errors("Interrupted."):
-        from spreadlab.report.writing import write_report  # --help need not wait for this
+        # --help need not wait for these.
+        from spreadlab.report.records import run_directories
+        from spreadlab.report.writing import write_comparison, write_report
 
-        print(write_report(results) / "README.md")
+        folder = request.folder
+        is_kept = any(folder.glob("*/*result.json")) and not run_directories(folder)
+        papers = request.papers or (is_kept and not request.compare)
+        print((write_report if papers else write_comparison)(folder) / "README.md")
 
 
 if __name__ == "__main__":

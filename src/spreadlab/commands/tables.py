@@ -32,7 +32,8 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--seeds",
         type=seed_list,
-        help="such as 0,1,2; default: three, the paper's 10 and 50 for ICA, and one for a demo",
+        help="such as 0,1,2; default: three, the paper's 10 and 50 for ICA, "
+        "and one at the scales medium and demo",
     )
     parser.add_argument("--launcher", help="local or slurm; default: one run after another")
     parser.add_argument(

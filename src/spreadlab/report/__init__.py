@@ -1,1 +1,1 @@
-"""The papers' tables and figures, and a verdict on each claim, from result records alone."""
+"""From records to pages: a comparison of any runs, and the papers' tables, figures and claims."""

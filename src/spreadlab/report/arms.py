@@ -7,7 +7,8 @@ from spreadlab.report.views import Arm, Overrides
 Grid = Mapping[str, Mapping[float, Arm]]  # by the form of EM, and then by γ or N
 
 SAMPLES = "samples.png"
-FULL_SCALES = ("paper", "small")  # for arms that would only lengthen a demo
+FULL_SCALES = ("paper", "medium", "small")  # for arms that would only lengthen a demo
+CPU_SCALES = ("paper", "small")  # for arms that need no GPU, and so no medium scale
 
 GAMMAS = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
 POINTS = (100, 300, 1000, 3000, 10_000, 20_000)
@@ -19,7 +20,7 @@ BY_GAMMA: Grid = {
             f"{label}, γ = {gamma}",
             experiment,
             {"data.gamma": gamma},
-            scales=(*FULL_SCALES, "demo") if gamma in DEMO_GAMMAS else FULL_SCALES,
+            scales=(*CPU_SCALES, "demo") if gamma in DEMO_GAMMAS else CPU_SCALES,
             paper_seeds=10,
         )
         for gamma in GAMMAS
@@ -32,7 +33,7 @@ BY_POINTS: Grid = {
             f"{label}, N = {points:,}",
             experiment,
             {"data": "figure_1b", "data.points": points},
-            scales=(*FULL_SCALES, "demo") if points in DEMO_POINTS else FULL_SCALES,
+            scales=(*CPU_SCALES, "demo") if points in DEMO_POINTS else CPU_SCALES,
             paper_seeds=50,
         )
         for points in POINTS
@@ -40,7 +41,7 @@ BY_POINTS: Grid = {
     for label, experiment in EM_FORMS.items()
 }
 
-EXACT_CASES = Arm("The exact cases", "linear_gaussian")
+EXACT_CASES = Arm("The exact cases", "linear_gaussian", scales=(*CPU_SCALES, "demo"))
 
 MNIST_VAE = Arm("VAE", "mnist_vae", pictures=[SAMPLES])
 MNIST_GAUSSIAN = Arm("Gaussian spread", "mnist_gaussian", pictures=[SAMPLES])
@@ -52,7 +53,7 @@ MNIST_MATCHED = Arm(
     "Control: Gaussian spread with Laplace's variance", "mnist_gaussian", {"spread.sigma": 0.42}
 )
 
-CELEBA_VAE = Arm("VAE", "celeba_vae")
+CELEBA_VAE = Arm("VAE", "celeba_vae", pictures=[SAMPLES])
 CELEBA_FIXED = Arm("δ-VAE, fixed spread", "celeba_fixed_spread", pictures=[SAMPLES])
 CELEBA_LEARNED = Arm("δ-VAE, learned spread", "celeba_learned_spread", pictures=[SAMPLES])
 CELEBA_MATCHED = Arm("Control: VAE with the δ-VAE's variance", "celeba_vae", {"spread.sigma": 0.5})

@@ -1,12 +1,9 @@
 """The papers' claims, and the rule that decides each. A rule never changes to suit a result."""
 
-from collections.abc import Sequence
 from operator import sub, truediv
 
 from spreadlab.report import arms
-from spreadlab.report.records import Record
-from spreadlab.report.tables import Table
-from spreadlab.report.verdicts import LEAST_SEEDS, Check, Claim
+from spreadlab.report.verdicts import Check, Claim
 from spreadlab.report.views import Arm
 
 ERROR, LIKELIHOOD = "relative_error", "log_likelihood"
@@ -19,7 +16,7 @@ def _exceeds(label: str, metric: str, higher: Arm, lower: Arm) -> Check:
 
 
 def _ratio(label: str, arm: Arm, top: str, bottom: str, **limits: float) -> Check:
-    return Check(label, [(arm, top), (arm, bottom)], truediv, geometric=True, **limits)
+    return Check(label, [(arm, top), (arm, bottom)], truediv, geometric=True, share=False, **limits)
 
 
 def _lower_error(label: str, spread: Arm, standard: Arm) -> Check:
@@ -29,8 +26,8 @@ def _lower_error(label: str, spread: Arm, standard: Arm) -> Check:
 def _freezing(gamma: float) -> list[Check]:
     standard, spread = (arms.BY_GAMMA[form][gamma] for form in (STANDARD, SPREAD))
     return [
-        Check(standard.label, [(standard, ERROR)], above=0.5, geometric=True),
-        Check(spread.label, [(spread, ERROR)], below=0.1, geometric=True),
+        Check(f"Error of {standard.label}", [(standard, ERROR)], above=0.5, geometric=True),
+        Check(f"Error of {spread.label}", [(spread, ERROR)], below=0.1, geometric=True),
     ]
 
 
@@ -51,7 +48,9 @@ CLAIMS = [
         "Spread EM has the lower error, except at very small N.",
         "Its error over standard EM's is below 1 at every γ, and at every N from 1,000.",
         [
-            _lower_error(f"{symbol} = {value}", grid[SPREAD][value], grid[STANDARD][value])
+            _lower_error(
+                f"Error ratio at {symbol} = {value:,}", grid[SPREAD][value], grid[STANDARD][value]
+            )
             for symbol, grid, values in [
                 ("γ", arms.BY_GAMMA, arms.GAMMAS),
                 ("N", arms.BY_POINTS, [n for n in arms.POINTS if n >= LEAST_ORDINARY_POINTS]),
@@ -128,8 +127,8 @@ CLAIMS = [
                 _exceeds(f"Sharpness gained on {name}", "sharpness", arms.MNIST_LAPLACE, arm)
                 for name, arm in GAUSSIANS.items()
             ),
-            Check("Its sharpness", [(arms.MNIST_LAPLACE, "sharpness")]),
-            Check("Real digits'", [(arms.MNIST_LAPLACE, "sharpness_real")]),
+            Check("Its sharpness", [(arms.MNIST_LAPLACE, "sharpness")], share=True),
+            Check("Real digits' sharpness", [(arms.MNIST_LAPLACE, "sharpness_real")], share=True),
         ],
     ),
     Claim(
@@ -137,14 +136,19 @@ CLAIMS = [
         "The share of L in the decoder's tangent space is below half that of a random L.",
         [
             _ratio(
-                "Its share over a random L's",
+                "L's share of the tangent space over a random L's",
                 LEARNED,
                 "tangent_share",
                 "tangent_share_random",
                 below=0.5,
             ),
-            Check("Its share", [(LEARNED, "tangent_share")]),
-            _ratio("Growth of its norm", LEARNED, "covariance_norm", "covariance_norm_initial"),
+            Check("L's share of the tangent space", [(LEARNED, "tangent_share")], share=True),
+            _ratio(
+                "L's norm over its initial norm",
+                LEARNED,
+                "covariance_norm",
+                "covariance_norm_initial",
+            ),
         ],
     ),
     Claim(
@@ -152,15 +156,17 @@ CLAIMS = [
         "Its FID is lower than that of both VAEs.",
         [
             _exceeds("FID saved on the VAE", "fid", arms.CELEBA_VAE, arms.CELEBA_FIXED),
-            _exceeds("On the matched VAE", "fid", arms.CELEBA_MATCHED, arms.CELEBA_FIXED),
+            _exceeds("FID saved on the matched VAE", "fid", arms.CELEBA_MATCHED, arms.CELEBA_FIXED),
         ],
     ),
     Claim(
         "A learned spread beats a fixed one, also one that is scaled by the map's gain.",
         "Its FID is lower than that of both fixed spreads.",
         [
-            _exceeds("FID saved on the fixed", "fid", arms.CELEBA_FIXED, arms.CELEBA_LEARNED),
-            _exceeds("On the scaled", "fid", arms.CELEBA_SCALED, arms.CELEBA_LEARNED),
+            _exceeds(
+                "FID saved on the fixed spread", "fid", arms.CELEBA_FIXED, arms.CELEBA_LEARNED
+            ),
+            _exceeds("FID saved on the scaled one", "fid", arms.CELEBA_SCALED, arms.CELEBA_LEARNED),
         ],
     ),
     Claim(
@@ -168,7 +174,7 @@ CLAIMS = [
         "By the common test log-likelihood, both are above both baselines, and α = 0.1 is below "
         "both.",
         [
-            _exceeds(f"{higher.label} less {lower.label}", LIKELIHOOD, higher, lower)
+            _exceeds(f"Lead of {higher.label} over {lower.label}", LIKELIHOOD, higher, lower)
             for baseline in (arms.VIMCO_5X5, arms.VIMCO_1X25)
             for higher, lower in [
                 (arms.BY_ALPHA[0.75], baseline),
@@ -184,19 +190,3 @@ CLAIMS = [
         [_gains_more(f"Further lead with {name}", pair) for name, pair in arms.LARGER.items()],
     ),
 ]
-
-
-def claims_table(records: Sequence[Record]) -> Table:
-    rows = []
-    for number, claim in enumerate(CLAIMS, start=1):
-        found = claim.judge(records)
-        rows.append(
-            [f"{number}. {claim.text}", found.verdict, found.scale, claim.rule, found.evidence]
-        )
-    caption = (
-        "Each quantity is paired by seed, and given with its 95% interval. A claim holds if every "
-        "interval lies inside its rule, and does not hold if one lies outside. Otherwise, or with "
-        f"fewer than {LEAST_SEEDS} seeds, it is undecided. A verdict at a reduced scale says "
-        "nothing of the paper's. The other tables give the data and protocols."
-    )
-    return Table("Verdicts", caption, ["Claim", "Verdict", "Scale", "Rule", "Evidence"], rows)

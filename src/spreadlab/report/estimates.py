@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
+from scipy.special import expit, logit, stdtrit
 
 CONFIDENCE = 0.95
 
@@ -33,3 +33,10 @@ class Estimate:
             return -math.inf, math.inf
         reach = self.error * float(stdtrit(self.seeds - 1, (1 + CONFIDENCE) / 2))
         return self.mean - reach, self.mean + reach
+
+    def share_interval(self) -> tuple[float, float]:
+        """Student's, carried to the logit scale by the delta method, so that it stays in [0, 1]."""
+        if not 0 < self.mean < 1:
+            return self.mean, self.mean
+        reach = (self.interval()[1] - self.mean) / (self.mean * (1 - self.mean))
+        return float(expit(logit(self.mean) - reach)), float(expit(logit(self.mean) + reach))

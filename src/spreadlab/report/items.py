@@ -7,7 +7,7 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from spreadlab.report import arms, figures
-from spreadlab.report.tables import LEGEND, Cell, Table, measured
+from spreadlab.report.tables import LEGEND, Cell, Table
 from spreadlab.report.views import Arm, View
 
 # A column's heading, to its metric and the decimals shown.
@@ -27,6 +27,7 @@ QUOTED_FIDS = {
 }
 CELEBA_CONTROLS = [arms.CELEBA_MATCHED, arms.CELEBA_SCALED]
 CELEBA_ROWS = [*PAPER_FIDS, *CELEBA_CONTROLS, arms.CELEBA_BEST, arms.CELEBA_BEST_TIMED]
+FACES_SHOWN = [arms.CELEBA_VAE, arms.CELEBA_FIXED, arms.CELEBA_LEARNED]
 MNIST_SHOWN = [arms.MNIST_VAE, arms.MNIST_LAPLACE, arms.MNIST_GAUSSIAN, arms.MNIST_LEARNED]
 MNIST_ROWS = [*MNIST_SHOWN, arms.MNIST_MATCHED]
 VIMCO_SHOWN = [*arms.BY_ALPHA.values(), arms.VIMCO_5X5, arms.VIMCO_1X25]
@@ -39,20 +40,20 @@ class Item:
     arms: Sequence[Arm]
     tables: Callable[[View], list[Table]] | None = None
     figure: Callable[[View], Figure] | None = None
+    figure_caption: Callable[[View], str] | None = None
 
 
 def row_of(view: View, arm: Arm, columns: Columns) -> list[Cell]:
-    cells = (measured(view.values(arm, metric).values(), d) for metric, d in columns.values())
-    return [arm.label, *cells]
+    return [arm.label, *(view.cell(arm, *column) for column in columns.values())]
 
 
 def caption_of(view: View, note: str = "") -> str:
-    return f"{view.scale_note} {view.protocol} {LEGEND} {note}"
+    return f"{view.scale_note} {view.describe()} {LEGEND} {note}"
 
 
 def _celeba_tables(view: View) -> list[Table]:
     columns: Columns = {"FID": ("fid", 1), "Floor": ("fid_floor", 1)}
-    shown = [arm for arm in CELEBA_ROWS if view.scale in arm.scales]
+    shown = filter(view.expects, CELEBA_ROWS)
     rows = [[*row_of(view, arm, columns), PAPER_FIDS.get(arm, "")] for arm in shown]
     rows += [[f"{name} (quoted)", "not run", "", fid] for name, fid in QUOTED_FIDS.items()]
     note = (
@@ -65,15 +66,20 @@ def _celeba_tables(view: View) -> list[Table]:
 
 
 def _ica_tables(view: View) -> list[Table]:
+    note = (
+        "These means are arithmetic. The claims use geometric ones, which are lower where a few "
+        "seeds have very large errors."
+    )
     tables = []
     for symbol, grid in [("γ", arms.BY_GAMMA), ("N", arms.BY_POINTS)]:
         series = figures.ica_series(grid)
-        rows = [
-            [str(x), *(measured(view.values(by[x], m).values(), 4) for by, m in series.values())]
-            for x in grid["Spread EM"]
+        rows: list[list[Cell]] = [
+            [str(x), *(view.cell(by_value[x], metric, 4) for by_value, metric in series.values())]
+            for x, arm in grid["Spread EM"].items()
+            if view.expects(arm)
         ]
         title = f"Relative error of the mixing matrix against {symbol}"
-        tables.append(Table(title, caption_of(view), [symbol, *series], rows))
+        tables.append(Table(title, caption_of(view, note), [symbol, *series], rows))
     return tables
 
 
@@ -101,8 +107,26 @@ def _vimco_tables(view: View) -> list[Table]:
         "In nats an image. Rank by the log-likelihood: a run's own bound favours a small α. The "
         "paper gives curves and no figures."
     )
-    rows = [row_of(view, arm, columns) for arm in VIMCO_ROWS]
+    rows = [row_of(view, arm, columns) for arm in VIMCO_ROWS if view.expects(arm)]
     return [Table("Sigmoid belief nets", caption_of(view, note), ["Estimator", *columns], rows)]
+
+
+def _vimco_caption(view: View) -> str:
+    settings = view.records[0].settings
+    count, keep = settings["schedule.curve_images"], settings["schedule.keep"]
+    images = f"at most {count:,} of the test images" if count else "all the test images"
+    epoch = "the epoch with the best validation bound" if keep == "best" else "the last epoch"
+    return (
+        "Each line is a run's own bound, as in the paper, averaged over the seeds in brackets. A "
+        "band is ± one standard error. The lower panels enlarge the last third of training. A test "
+        f"curve need not end at the table's own test bound: the curve scores each epoch on "
+        f"{images}, and the table scores {epoch} on all of them. The table's log-likelihood is "
+        "another quantity, and the only one that can rank the lines."
+    )
+
+
+def _pictures_caption(view: View) -> str:
+    return "Each picture comes from its model's lowest seed."
 
 
 PAPER_ITEMS = {
@@ -116,6 +140,7 @@ PAPER_ITEMS = {
         ],
         _ica_tables,
         figures.ica_figure,
+        lambda _: "Arithmetic means over seeds, with bars of ± one standard error.",
     ),
     "mnist": Item(
         "Figures 2 and 4: MNIST, from shared latent codes",
@@ -128,20 +153,20 @@ PAPER_ITEMS = {
                 [(arms.MNIST_LEARNED, "spread.png")],
             ],
         ),
+        _pictures_caption,
     ),
     "celeba": Item("Table 1: CelebA", CELEBA_ROWS, _celeba_tables),
     "faces": Item(
         "Figures 3 and 5: CelebA, from shared latent codes",
-        [arms.CELEBA_FIXED, arms.CELEBA_LEARNED],
-        figure=partial(
-            figures.pictures_figure,
-            rows=[[(arms.CELEBA_FIXED, arms.SAMPLES), (arms.CELEBA_LEARNED, arms.SAMPLES)]],
-        ),
+        FACES_SHOWN,
+        figure=partial(figures.pictures_figure, rows=[[(a, arms.SAMPLES) for a in FACES_SHOWN]]),
+        figure_caption=_pictures_caption,
     ),
     "vimco": Item(
         "α-VIMCO's Figure 1",
         VIMCO_ROWS,
         _vimco_tables,
         partial(figures.bounds_figure, shown=VIMCO_SHOWN),
+        _vimco_caption,
     ),
 }

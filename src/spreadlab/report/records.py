@@ -1,22 +1,34 @@
-"""The kept runs, as the report sees them."""
+"""Finding the finished runs in a folder, and reading their records."""
 
 import csv
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from spreadlab.errors import InputError
+from spreadlab.files import read_mapping
 from spreadlab.runs.presets import flatten
 from spreadlab.runs.record import RECORD, file_beside, read_record
 from spreadlab.training.history import HISTORY
 
-SCALES = ("paper", "small", "demo")  # largest first
+SCALES = ("paper", "medium", "small", "demo")  # largest first
+CONFIG = "config.yaml"
+DEEPEST = 3  # levels of folders in which run directories are looked for
+
+# The part of a run's protocol that each metric depends on, besides the data.
+MEASURED_BY = {
+    **dict.fromkeys(("fid", "kid", "precision", "recall"), "FID"),
+    **dict.fromkeys(("loss", "spread_bound", "reconstruction_mse"), "Held out"),
+    "dino": "DINO",
+    "log_likelihood": "Log-likelihood",
+}
 
 
 @dataclass(frozen=True)
 class Record:
-    """`settings` are flat. Runs may share a column only if their `protocol` is the same."""
+    """A finished run. `settings` are flat; `data` and `protocols` describe how it was scored."""
 
     path: Path
     experiment: str
@@ -25,28 +37,65 @@ class Record:
     metrics: dict[str, float]
     settings: dict[str, Any]
     overrides: dict[str, Any]
-    protocol: str
+    data: str
+    protocols: dict[str, str]
     training_minutes: float
 
     @property
     def name(self) -> str:
         return self.path.name.removesuffix(RECORD).removesuffix(".") or self.path.parent.name
 
-    def curve(self, column: str) -> dict[int, float]:
-        """A column of the history, by epoch."""
+    def protocol_of(self, metric: str) -> str:
+        """Two runs' values of `metric` may share a column only if this and their data agree."""
+        kind = MEASURED_BY.get(metric.removesuffix("_prior").removesuffix("_floor"))
+        return f"{kind}: {self.protocols[kind]}." if kind in self.protocols else ""
+
+    @cached_property
+    def choices(self) -> dict[str, Any]:
+        """The file chosen from each config group. Only a run directory still knows them all."""
+        config = file_beside(self.path, CONFIG)
+        return read_mapping(config).get("choices", {}) if config.exists() else {}
+
+    @cached_property
+    def history(self) -> list[dict[str, str]]:
         path = file_beside(self.path, HISTORY)
+        text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+        return list(csv.DictReader(text.splitlines()))
+
+    def curve(self, column: str, against: str = "epoch", after_epoch: int = 0) -> dict[int, float]:
+        """A column of the history, in the epochs that have it."""
         try:
-            rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
-            return {int(row["epoch"]): float(row[column]) for row in rows}
+            return {
+                int(row[against]): float(row[column])
+                for row in self.history
+                if row.get(column, "") != "" and int(row["epoch"]) > after_epoch
+            }
         except (KeyError, TypeError, ValueError) as error:
+            path = file_beside(self.path, HISTORY)
             raise InputError(f"{path} is damaged. Restore it.") from error
 
 
+def run_directories(folder: Path) -> list[Path]:
+    """Those below `folder`, finished or not. A first stage has no experiment, and is not a run."""
+    return sorted(
+        mark.parent
+        for depth in range(1, DEEPEST + 1)
+        for mark in folder.glob(depth * "*/" + "fingerprints.json")
+        if (config := mark.with_name(CONFIG)).exists()
+        and (mark.with_name(RECORD).exists() or "experiment" in read_mapping(config))
+    )
+
+
 def read_results(folder: Path) -> list[Record]:
-    """Every record one level below `folder`: kept by experiment, or in a folder for each run."""
+    """The records that are kept one level below `folder`, and those of its run directories."""
     if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}. Give the one that holds the kept runs.")
-    return sorted(map(read_run, folder.glob(f"*/*{RECORD}")), key=lambda record: record.name)
+        raise InputError(f"There is no folder {folder}. Give the one that holds the runs.")
+    if (folder / RECORD).exists():
+        raise InputError(f"{folder} is one run. Give the folder that holds it.")
+    paths = {*folder.glob(f"*/*{RECORD}"), *(run / RECORD for run in run_directories(folder))}
+    # macOS leaves a "._" file beside each one that it copies to another file system.
+    records = (read_run(p) for p in paths if p.exists() and not p.name.startswith("._"))
+    return sorted(records, key=lambda record: (record.name, record.path))
 
 
 def read_run(path: Path) -> Record:
@@ -65,27 +114,42 @@ def read_run(path: Path) -> Record:
             metrics,
             flatten(content["settings"]),
             dict(content["overrides"]),
-            _protocol(provenance),
+            _describe_data(provenance["data"]),
+            _describe_protocols(provenance),
             (trained + provenance.get("sampler_seconds", 0)) / 60,
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a whole record ({error}). Restore it.") from error
 
 
-def _protocol(provenance: dict[str, Any]) -> str:
-    data, fid = provenance["data"], provenance.get("fid")
-    parts = [f"Data: {data['name']}"]
-    if "fingerprint" in data:
-        counts = " / ".join(f"{count:,}" for count in data["counts"].values())
-        extent = "" if data.get("complete", True) else "a subset of "
-        parts[0] += f", {extent}{counts} images (fingerprint {data['fingerprint'][:8]})"
-    if fid:
+def _describe_data(data: dict[str, Any]) -> str:
+    if "fingerprint" not in data:
+        return str(data["name"])
+    counts = data["counts"]
+    if "train" in counts:
+        size = " / ".join(f"{count:,}" for count in counts.values()) + " images"
+    else:
+        size = " and ".join(f"{count:,} {unit}" for unit, count in counts.items())
+    extent = "" if data.get("complete", True) else "a subset of "
+    return f"{data['name']}, {extent}{size} (fingerprint {data['fingerprint'][:8]})"
+
+
+def _describe_protocols(provenance: dict[str, Any]) -> dict[str, str]:
+    protocols = {}
+    if split := provenance["data"].get("held_out_split"):
+        protocols["Held out"] = f"{split} images"
+    if fid := provenance.get("fid"):
         origin = "the official" if fid["official_weights"] else "unofficial"
         rounded = " in bfloat16" if "bfloat16" in fid.get("pipeline", "") else ""
-        parts.append(
-            f"FID: {fid['samples']:,} samples against {fid['references']:,} {fid['split']} images, "
+        protocols["FID"] = (
+            f"{fid['samples']:,} samples against {fid['references']:,} {fid['split']} images, "
             f"with {origin} Inception weights ({fid['weights_sha256'][:8]}){rounded}"
         )
-    if "likelihood_samples" in provenance:
-        parts.append(f"Log-likelihood: {provenance['likelihood_samples']:,} samples an image")
-    return ". ".join(parts) + "."
+    if dino := provenance.get("dino"):
+        protocols["DINO"] = (
+            f"{dino['samples']:,} samples against {dino['references']:,} {split} images, "
+            f"with {dino['model']} at size {dino['size']} ({dino['weights_sha256'][:8]})"
+        )
+    if samples := provenance.get("likelihood_samples"):
+        protocols["Log-likelihood"] = f"{samples:,} samples an image"
+    return protocols

@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from spreadlab.report.estimates import Estimate
 
-MISSING = "missing"
+MISSING = "missing"  # the run
+NOT_MEASURED = "not measured"  # by a run that is there
 LEGEND = "A cell is the mean ± its standard error, with the number of seeds in brackets."
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -16,6 +17,7 @@ LATEX = str.maketrans(
     | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "²": "$^2$"}
     | {"α": r"$\alpha$", "γ": r"$\gamma$", "δ": r"$\delta$", "σ": r"$\sigma$"}
     | {"±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "−": "$-$", "é": r"\'e"}
+    | {"↓": r"$\downarrow$", "↑": r"$\uparrow$"}
 )
 LONG_TEXT = 45  # characters, past which a LaTeX column wraps
 
@@ -24,6 +26,8 @@ LONG_TEXT = 45  # characters, past which a LaTeX column wraps
 class Measured:
     estimate: Estimate
     decimals: int
+    protocol: str = ""
+    best: bool = False
 
     def __str__(self) -> str:
         mean, error, digits = self.estimate.mean, self.estimate.error, self.decimals
@@ -31,33 +35,57 @@ class Measured:
         return f"{mean:z.{digits}f}{spread} ({self.estimate.seeds})".replace("-", "−")
 
 
-Cell = Measured | str
+# A mapping has an entry for each protocol, by its mark, and each is shown in a column of its own.
+Entry = Measured | str
+Cell = Entry | Mapping[str, Entry]
 
 
-def measured(values: Collection[float], decimals: int) -> Cell:
-    return Measured(Estimate.of(values), decimals) if values else MISSING
+def measured(
+    values: Collection[float], decimals: int, protocol: str = "", absent: str = MISSING
+) -> Entry:
+    return Measured(Estimate.of(values), decimals, protocol) if values else absent
 
 
 @dataclass(frozen=True)
 class Table:
+    """The first `labels` columns name a row. `facts`, such as the scale, hold for every row."""
+
     title: str
     caption: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    labels: int = 1
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+    def side_by_side(self) -> "Table":
+        """With a column for each protocol of each metric. Plain text goes in the first."""
+        headings, columns = [], []
+        for index, heading in enumerate(self.columns):
+            cells = [row[index] for row in self.rows]
+            marks = [*dict.fromkeys(m for c in cells if isinstance(c, Mapping) for m in c)] or [""]
+            by_mark = [c if isinstance(c, Mapping) else {marks[0]: c} for c in cells]
+            headings += [f"{heading} {mark}".strip() for mark in marks]
+            columns += [[cell.get(mark, "") for cell in by_mark] for mark in marks]
+        return replace(self, columns=headings, rows=list(zip(*columns, strict=True)))
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
-        lines = [_markdown_row(table.columns), "|" + len(table.columns) * "---|"]
-        lines += [_markdown_row(row) for row in table.rows]
-        blocks += [f"## {_markdown(table.title)}", _markdown(table.caption), "\n".join(lines)]
+        blocks += [f"## {markdown(table.title)}", markdown(table.caption), markdown_grid(table)]
     return "\n\n".join(blocks) + "\n"
+
+
+def markdown_grid(table: Table) -> str:
+    """The table without its title and caption."""
+    table = table.side_by_side()
+    lines = [_markdown_row(table.columns), "|" + len(table.columns) * "---|"]
+    return "\n".join([*lines, *map(_markdown_row, table.rows)])
 
 
 def as_latex(tables: Sequence[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs,tabularx}."]
-    for table in tables:
+    for table in map(Table.side_by_side, tables):
         widths = [
             max(len(str(c)) for c in cells)
             for cells in zip(table.columns, *table.rows, strict=True)
@@ -77,47 +105,65 @@ def as_latex(tables: Sequence[Table]) -> str:
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """One line a cell, so that tables of any shape fit one file and numbers stay numbers."""
+    """One line a cell, with a column for each thing that is known of it."""
+    lines = [line for table in tables for line in _lines_of(table)]
+    last = ["column", "mean", "standard_error", "seeds", "text", "protocol"]
+    first = dict.fromkeys(name for line in lines for name in line if name not in last)
+    return tidy_csv([*first, *last], lines)
+
+
+def tidy_csv(columns: Sequence[str], lines: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        ["table", "row", "column", "mean", "standard_error", "seeds", "text", "caption"]
-    )
-    for table in tables:
-        for label, *cells in table.rows:
-            for column, cell in zip(table.columns[1:], cells, strict=True):
-                names = (_spreadsheet(name) for name in (table.title, label, column))
-                writer.writerow([*names, *_csv_fields(cell), _spreadsheet(table.caption)])
+    writer.writerow(map(_spreadsheet, columns))
+    writer.writerows([_spreadsheet(line.get(name)) for name in columns] for line in lines)
     return text.getvalue()
 
 
-def _csv_fields(cell: Cell) -> list[str]:
-    if isinstance(cell, str):
-        return ["", "", "", _spreadsheet(cell)]
-    mean, error, seeds = cell.estimate.mean, cell.estimate.error, cell.estimate.seeds
-    return [f"{mean:.6g}", "" if error is None else f"{error:.6g}", str(seeds), ""]
+def _lines_of(table: Table) -> Iterator[dict[str, object]]:
+    names = ["row", *table.columns[1 : table.labels]]
+    for row in table.rows:
+        labels = dict(zip(names, row[: table.labels], strict=True))
+        for column, cell in list(zip(table.columns, row, strict=True))[table.labels :]:
+            line = {"table": table.title, **table.facts, **labels, "column": column.rstrip(" ↓↑")}
+            for entry in cell.values() if isinstance(cell, Mapping) else [cell]:
+                if isinstance(entry, Measured):
+                    found = entry.estimate
+                    numbers = {"mean": found.mean, "standard_error": found.error}
+                    yield line | numbers | {"seeds": found.seeds, "protocol": entry.protocol}
+                elif entry:
+                    yield line | {"text": entry}
 
 
-def _spreadsheet(cell: Cell) -> str:
+def _spreadsheet(value: object) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe."""
-    return re.sub(r"^(?=[=+\-@])", "'", _one_line(cell))
+    if value is None or isinstance(value, float):
+        return "" if value is None else f"{value:.6g}"
+    return re.sub(r"^(?!-[\d.]+(e[+-]\d+)?$)(?=[=+\-@])", "'", one_line(value))
 
 
 def _markdown_row(cells: Sequence[Cell]) -> str:
-    return f"| {' | '.join(map(_markdown, cells))} |"
+    texts = (f"**{markdown(cell)}**" if _is_best(cell) else markdown(cell) for cell in cells)
+    return f"| {' | '.join(texts)} |"
 
 
-def _markdown(cell: Cell) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", _one_line(cell))
+def markdown(text: object) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", one_line(text))
 
 
 def _latex_row(cells: Sequence[Cell]) -> str:
-    return " & ".join(map(_latex, cells)) + r" \\"
+    texts = (rf"\textbf{{{_latex(cell)}}}" if _is_best(cell) else _latex(cell) for cell in cells)
+    return " & ".join(texts) + r" \\"
 
 
 def _latex(cell: Cell) -> str:
-    return _one_line(cell).translate(LATEX)
+    return one_line(cell).translate(LATEX)
 
 
-def _one_line(cell: Cell) -> str:
-    return " ".join(str(cell).split())
+def _is_best(cell: Cell) -> bool:
+    return isinstance(cell, Measured) and cell.best
+
+
+def one_line(text: object) -> str:
+    """Without line breaks or control characters."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))

@@ -7,11 +7,10 @@ from enum import StrEnum
 
 from spreadlab.report.estimates import Estimate
 from spreadlab.report.records import Record
-from spreadlab.report.tables import MISSING
+from spreadlab.report.tables import MISSING, NOT_MEASURED
 from spreadlab.report.views import Arm, View, views_of
 
 LEAST_SEEDS = 3
-MOST_CHECKS_SHOWN = 6
 TINY = 1e-300  # stands for 0 under a logarithm
 
 
@@ -26,7 +25,8 @@ class Check:
     """A quantity that the claim puts between `above` and `below`; with neither, it is only shown.
 
     It is `combine` of the `terms`, each an arm's metric, for every seed that has them all. A
-    `geometric` one is averaged on a logarithmic scale, as suits errors and ratios.
+    `geometric` one is averaged on a logarithmic scale, as suits errors and ratios. A `share`
+    lies between 0 and 1, and so does its interval.
     """
 
     label: str
@@ -35,36 +35,72 @@ class Check:
     above: float = -math.inf
     below: float = math.inf
     geometric: bool = False
+    share: bool = False
 
     @property
     def decides(self) -> bool:
         return (self.above, self.below) != (-math.inf, math.inf)
 
-    def judge(self, view: View) -> tuple[Verdict, str]:
+    @property
+    def rule(self) -> str:
+        limits = {"above": self.above, "below": self.below}
+        return " and ".join(f"{side} {at:g}" for side, at in limits.items() if math.isfinite(at))
+
+    def judge(self, view: View) -> "Part":
         columns = [view.values(*term) for term in self.terms]
         seeds = sorted(set(columns[0]).intersection(*columns))
+        undecided = Verdict.UNDECIDED if self.decides else None
         if not seeds:
-            return Verdict.UNDECIDED, f"{self.label}: {MISSING}"
+            return Part(self, undecided, absence=self._absence(view))
         values = [self.combine(*(column[seed] for column in columns)) for seed in seeds]
         estimate = Estimate.of(
             [math.log(max(v, TINY)) for v in values] if self.geometric else values
         )
         restore = math.exp if self.geometric else float
-        text = f"{self.label}: {restore(estimate.mean):.3g}"
+        mean = restore(estimate.mean)
         if len(seeds) < LEAST_SEEDS:
-            return Verdict.UNDECIDED, f"{text} ({len(seeds)} of {LEAST_SEEDS} seeds)"
-        low, high = map(restore, estimate.interval())
-        text += f" ({low:.3g} to {high:.3g}, {len(seeds)} seeds)"
-        if self.above < low and high < self.below:
-            return Verdict.HOLDS, text
-        return Verdict.FAILS if high <= self.above or low >= self.below else Verdict.UNDECIDED, text
+            return Part(self, undecided, mean, None, len(seeds))
+        low, high = map(restore, estimate.share_interval() if self.share else estimate.interval())
+        verdict = undecided
+        if self.decides and view.scale != "demo":
+            if self.above < low and high < self.below:
+                verdict = Verdict.HOLDS
+            elif high <= self.above or low >= self.below:
+                verdict = Verdict.FAILS
+        return Part(self, verdict, mean, (low, high), len(seeds))
+
+    def _absence(self, view: View) -> str:
+        if not all(view.expects(arm) for arm, _ in self.terms):
+            return "not run at this scale"
+        lacking = any(arm in view.runs and not view.values(arm, m) for arm, m in self.terms)
+        return NOT_MEASURED if lacking else MISSING
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one check found. It has no verdict if it is only shown, and no mean without runs."""
+
+    check: Check
+    verdict: Verdict | None
+    mean: float | None = None
+    interval: tuple[float, float] | None = None
+    seeds: int = 0
+    absence: str = ""
 
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: Verdict
     scale: str
-    evidence: str
+    parts: Sequence[Part]
+
+    @property
+    def deciding(self) -> Part:
+        """The first part that fails, or else the first that is undecided, or else the first."""
+        return next(part for verdict in Verdict for part in self.parts if part.verdict is verdict)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.deciding.verdict or Verdict.UNDECIDED
 
 
 @dataclass(frozen=True)
@@ -76,28 +112,21 @@ class Claim:
     checks: Sequence[Check]
 
     @property
+    def terms(self) -> list[tuple[Arm, str]]:
+        return [term for check in self.checks for term in check.terms]
+
+    @property
     def arms(self) -> list[Arm]:
-        return list(dict.fromkeys(arm for check in self.checks for arm, _ in check.terms))
+        return list(dict.fromkeys(arm for arm, _ in self.terms))
 
     def judge(self, records: Sequence[Record]) -> Finding:
         """At the largest scale that has enough seeds for every check, or else the largest run.
 
         The scale is never chosen by its verdict.
         """
-        views = views_of(self.arms, records)
-        if not views:
-            return Finding(Verdict.UNDECIDED, "none", MISSING)
-        view = next(filter(self._is_complete, views), views[0])
-        judged = [check.judge(view) for check in self.checks if check.decides]
-        judged.sort(key=lambda pair: list(Verdict).index(pair[0]))  # what decides comes first
-        texts = [text for _, text in judged[:MOST_CHECKS_SHOWN]]
-        if rest := judged[MOST_CHECKS_SHOWN:]:
-            held = sum(verdict is Verdict.HOLDS for verdict, _ in rest)
-            texts.append(f"{len(rest)} more, of which {held} hold")
-        texts += [check.judge(view)[1] for check in self.checks if not check.decides]
-        verdict = Verdict.UNDECIDED if view.scale == "demo" else judged[0][0]
-        return Finding(verdict, view.scale, "; ".join(texts))
+        views = views_of(self.arms, records, alike_in=[metric for _, metric in self.terms])
+        view = next(filter(self._is_complete, views), views[0] if views else View("none", ""))
+        return Finding(view.scale, [check.judge(view) for check in self.checks])
 
     def _is_complete(self, view: View) -> bool:
-        terms = (term for check in self.checks for term in check.terms)
-        return all(len(view.values(*term)) >= LEAST_SEEDS for term in terms)
+        return all(len(view.values(*term)) >= LEAST_SEEDS for term in self.terms)

@@ -1,11 +1,13 @@
-"""Finding each arm's runs among the records, and keeping scales and protocols apart."""
+"""Finding each arm's runs among the records, and keeping scales, data and protocols apart."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from spreadlab.errors import InputError
 from spreadlab.report.records import SCALES, Record
+from spreadlab.report.tables import MISSING, NOT_MEASURED, Entry, measured
 
 Overrides = Mapping[str, Any]
 
@@ -54,35 +56,90 @@ def has_overrides(record: Record, wanted: Overrides) -> bool:
 
 @dataclass(frozen=True)
 class View:
-    """Runs that may be compared: of one scale and one protocol, by arm and seed."""
+    """The runs of one comparison, and so of one table: one scale and one data set, by arm and seed.
+
+    They may have been scored under several protocols, whose values are never mixed.
+    """
 
     scale: str
-    protocol: str
+    data: str
     runs: dict[Arm, dict[int, Record]] = field(default_factory=dict)
+    _protocols: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
-    def values(self, arm: Arm, metric: str) -> dict[int, float]:
-        runs = sorted(self.runs.get(arm, {}).items())
-        return {seed: run.metrics[metric] for seed, run in runs if metric in run.metrics}
+    @property
+    def records(self) -> list[Record]:
+        return [run for by_seed in self.runs.values() for run in by_seed.values()]
+
+    def expects(self, arm: Arm) -> bool:
+        """Whether `spreadlab-tables` makes that arm's runs at this scale, or they are here."""
+        return self.scale in arm.scales or self.scale not in SCALES or arm in self.runs
+
+    def protocols(self, metric: str) -> dict[str, str]:
+        """Those that `metric` may be scored under, commonest first, each with its mark.
+
+        The marks are "[1]", "[2]" and so on. A lone protocol needs none.
+        """
+        if metric not in self._protocols:
+            counts = Counter(filter(None, (run.protocol_of(metric) for run in self.records)))
+            ordered = sorted(counts, key=lambda text: (-counts[text], len(text), text)) or [""]
+            self._protocols[metric] = {
+                text: f"[{number}]" if len(ordered) > 1 else ""
+                for number, text in enumerate(ordered, start=1)
+            }
+        return self._protocols[metric]
+
+    def mark(self, metric: str) -> str:
+        """That of the commonest protocol."""
+        return next(iter(self.protocols(metric).values()))
+
+    def values(self, arm: Arm, metric: str, protocol: str | None = None) -> dict[int, float]:
+        """By seed, under one protocol: by default, the commonest."""
+        protocol = next(iter(self.protocols(metric))) if protocol is None else protocol
+        return {
+            seed: run.metrics[metric]
+            for seed, run in sorted(self.runs.get(arm, {}).items())
+            if metric in run.metrics and run.protocol_of(metric) == protocol
+        }
+
+    def cell(self, arm: Arm, metric: str, decimals: int) -> dict[str, Entry]:
+        absent = NOT_MEASURED if arm in self.runs else MISSING
+        return {
+            mark: measured(self.values(arm, metric, protocol).values(), decimals, protocol, absent)
+            for protocol, mark in self.protocols(metric).items()
+        }
+
+    def describe(self, metrics: Iterable[str] = ("fid", "dino", "log_likelihood")) -> str:
+        """The data, and the protocols of those metrics."""
+        marks = {text: mark for name in metrics for text, mark in self.protocols(name).items()}
+        lines = [f"{mark} {text}".strip() for text, mark in marks.items() if text]
+        if any(marks.values()):
+            lines.insert(0, "The runs were scored in several ways, each with columns of its own.")
+        return " ".join([f"Data: {self.data}.", *lines]) if self.runs else "No run has been kept."
 
     @property
     def scale_note(self) -> str:
-        reduced = self.scale in ("small", "demo") or "a subset of" in self.protocol
+        reduced = self.scale in SCALES[1:] or "a subset of" in self.data
         warning = " These are reduced runs, not a reproduction of the paper's." if reduced else ""
         return f"Scale: {self.scale}.{warning}"
 
 
-def views_of(arms: Iterable[Arm], records: Sequence[Record]) -> list[View]:
-    """The largest scale first, and within it the protocol with the most runs."""
-    views: dict[tuple[str, str], View] = {}
+def views_of(
+    arms: Iterable[Arm], records: Sequence[Record], alike_in: Sequence[str] = ()
+) -> list[View]:
+    """The largest scale first, and within it the view with the most runs.
+
+    The runs of each view also share a protocol for each of the metrics `alike_in`.
+    """
+    groups: dict[tuple[str, ...], dict[Arm, dict[int, Record]]] = {}
     for arm in arms:
         for record in arm.runs_in(records):
-            key = (record.scale, record.protocol)
-            runs = views.setdefault(key, View(*key)).runs.setdefault(arm, {})
+            key = (record.scale, record.data, *map(record.protocol_of, alike_in))
+            runs = groups.setdefault(key, {}).setdefault(arm, {})
             if runs.setdefault(record.seed, record) is not record:
                 raise InputError(
                     f"{runs[record.seed].path} and {record.path} are the same run. Delete one."
                 )
     return sorted(
-        (view for view in views.values() if view.scale in SCALES),
-        key=lambda view: (SCALES.index(view.scale), -sum(map(len, view.runs.values()))),
+        (View(scale, data, runs) for (scale, data, *_), runs in groups.items() if scale in SCALES),
+        key=lambda view: (SCALES.index(view.scale), -len(view.records)),
     )

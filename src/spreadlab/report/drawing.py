@@ -1,0 +1,88 @@
+"""What all the report's figures share: bands, pictures, users' text and PNG bytes."""
+
+import io
+import re
+import textwrap
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from spreadlab.errors import InputError
+from spreadlab.report.estimates import Estimate
+from spreadlab.report.records import Record
+from spreadlab.report.tables import MISSING, one_line
+from spreadlab.runs.record import file_beside
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers serve in grey print.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#000000", "#56B4E9", "#888888")
+MARKERS = "os^Dv*PX"
+STYLE: list[Any] = ["default", {"axes.formatter.useoffset": False}]  # not the user's matplotlibrc
+
+
+def as_png(draw: Callable[[], Figure]) -> bytes:
+    content = io.BytesIO()
+    with matplotlib.style.context(STYLE):
+        draw().savefig(content, format="png", dpi=110, metadata={"Software": None})
+    return content.getvalue()
+
+
+def style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number], "marker": MARKERS[number], "markersize": 4}
+
+
+def plain(text: str, width: int = 60) -> str:
+    """`text` with its numbers rounded, in at most four lines that are not read as formulas."""
+    text = re.sub(r"\d+\.\d{7,}(e[+-]\d+)?", lambda x: f"{float(x[0]):.4g}", one_line(text))
+    lines = textwrap.wrap(text, width, max_lines=4, placeholder=" …")
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def draw_band(
+    axis: Axes, curves: Collection[Mapping[int, float]], start: float = 0, **line: Any
+) -> None:
+    """The mean of the seeds' curves ± its standard error, from `start` to where the first ends.
+
+    Past that, the mean would jump whenever a seed dropped out.
+    """
+    curves = [curve for curve in curves if curve]
+    first = max([start, *map(min, curves)])
+    last = min(map(max, curves), default=0)
+    xs = sorted({x for curve in curves for x in curve if first <= x <= last})
+    heights = [np.interp(xs, list(curve), list(curve.values())) for curve in curves]
+    estimates = [Estimate.of(column.tolist()) for column in np.transpose(heights)]
+    means = np.array([estimate.mean for estimate in estimates])
+    errors = np.array([estimate.error or 0 for estimate in estimates])
+    axis.plot(xs, means, markevery=max(1, len(xs) // 6), **line)
+    axis.fill_between(xs, means - errors, means + errors, color=line["color"], alpha=0.25, lw=0)
+    axis.locator_params(axis="x", integer=True)
+
+
+def draw_points(axis: Axes, points: Mapping[Any, Collection[float]], **line: Any) -> None:
+    """At each x, the mean of the seeds' values, with a bar of ± its standard error."""
+    if estimates := {x: Estimate.of(values) for x, values in sorted(points.items()) if values}:
+        means = [estimate.mean for estimate in estimates.values()]
+        errors = [estimate.error or 0 for estimate in estimates.values()]
+        axis.errorbar(list(estimates), means, errors, capsize=2, **line)
+
+
+def draw_picture(axis: Axes, runs: Mapping[int, Record], name: str) -> None:
+    """The picture of that name from the lowest seed that has one."""
+    axis.set_axis_off()
+    paths = (file_beside(runs[seed].path, name) for seed in sorted(runs))
+    if not (path := next((path for path in paths if path.exists()), None)):
+        mark_missing(axis)
+        return
+    try:
+        with Image.open(path) as picture:
+            axis.imshow(picture.convert("RGB"))
+    except OSError as error:
+        raise InputError(f"{path} is damaged. Restore it, or delete it.") from error
+
+
+def mark_missing(axis: Axes) -> None:
+    axis.text(0.5, 0.5, MISSING, ha="center", va="center", transform=axis.transAxes)
