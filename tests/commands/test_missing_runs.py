@@ -72,7 +72,8 @@ def test_a_demo_is_kept_out_of_the_committed_results(capsys):
 def test_a_dry_run_lists_the_missing_runs_and_makes_none(capsys):
     main(["faces", "--scale", "small", "--seeds", "0,1", "--dry-run"])
     assert capsys.readouterr().out.splitlines() == [
-        "Runs that are missing: 4.",
+        "Runs that are missing: 6.",
+        "  experiment=celeba_vae scale=small seed=0,1",
         "  experiment=celeba_fixed_spread scale=small seed=0,1",
         "  experiment=celeba_learned_spread scale=small seed=0,1",
     ]

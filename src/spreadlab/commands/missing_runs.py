@@ -141,7 +141,7 @@ class Plan:
         return [word for word in self.overrides if _key_of(word) in keys]
 
     def _seeds_of(self, arm: Arm) -> Sequence[int]:
-        counts = {"paper": arm.paper_seeds, "small": USUAL_SEEDS, "demo": 1}
+        counts = {"paper": arm.paper_seeds, "medium": 1, "small": USUAL_SEEDS, "demo": 1}
         return self.seeds or range(counts[self.scale])
 
     def _leave_out_absent_celeba(self) -> None:
