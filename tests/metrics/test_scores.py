@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import polynomial_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from spreadlab.data import load_mnist
-from spreadlab.metrics.copies import check_copies, nearest_two
+from spreadlab.metrics.copies import check_copies, nearest
 from spreadlab.metrics.kernel import kernel_distance
 from spreadlab.metrics.precision_recall import precision_and_recall
 from spreadlab.metrics.sharpness import sharpness
@@ -58,7 +58,7 @@ def test_neighbours_are_found_across_chunks():
     queries, training = splits["test"][:20], splits["train"][:2500]
     search = NearestNeighbors(n_neighbors=2).fit(training.reshape(2500, -1) / 255)
     distances, rows = search.kneighbors(queries.reshape(20, -1) / 255)
-    found = nearest_two(queries, training, CPU)
+    found = nearest(queries, training, 2, CPU)
     np.testing.assert_allclose(found[0], distances, rtol=1e-4)
     np.testing.assert_array_equal(found[1], rows)
 
@@ -71,6 +71,25 @@ def test_copies_are_told_from_new_digits():
     assert np.array_equal(copied.nearest, training)
     honest = check_copies(new, training, held_out, CPU).metrics
     assert honest == pytest.approx({"copied_share": 0, "nearer_to_training": 0.5}, abs=0.09)
+
+
+def noisy(pixels, levels, seed=0):
+    noise = np.random.RandomState(seed).normal(0, levels, pixels.shape)
+    return (pixels + noise).clip(0, 255).round().astype(np.uint8)
+
+
+@pytest.mark.parametrize("levels", [0, 12])
+@pytest.mark.parametrize("duplicates", ["none", "exact", "near"])
+def test_copies_are_found_among_many_training_images_and_duplicates(levels, duplicates):
+    splits = load_mnist("", bundled_sample=True).splits
+    originals, held_out = splits["train"][:60], splits["validation"][:100]
+    extra = {"none": [], "exact": 12 * [originals], "near": [noisy(originals, 2, s) for s in (1, 2)]}
+    training = np.concatenate([splits["train"][:2000], *extra[duplicates]])
+    copied = check_copies(noisy(originals, levels), training, held_out, CPU).metrics
+    assert min(copied.values()) > 0.95
+    honest = check_copies(splits["test"][:200], training, held_out, CPU).metrics
+    assert honest["copied_share"] < 0.02
+    assert honest["nearer_to_training"] == pytest.approx(0.5, abs=0.12)
 
 
 def test_sharpness_is_the_share_of_the_fast_wave():

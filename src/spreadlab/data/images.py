@@ -67,6 +67,17 @@ def fingerprint(*arrays: Pixels) -> str:
     return sha.hexdigest()[:16]
 
 
+def first_occurrences(pixels: Pixels) -> NDArray[np.intp]:
+    """For each image, the row of the first one with the same pixels.
+
+    >>> first_occurrences(np.uint8([7, 3, 7]).reshape(3, 1, 1, 1)).tolist()
+    [0, 1, 0]
+    """
+    first: dict[bytes, int] = {}
+    digests = (hashlib.sha256(image.tobytes()).digest() for image in np.asarray(pixels))
+    return np.array([first.setdefault(key, row) for row, key in enumerate(digests)], np.intp)
+
+
 def fixed_subset(pixels: Pixels, count: int | None) -> Pixels:
     """At most `count` images, the same for every run.
 

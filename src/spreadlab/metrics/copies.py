@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from spreadlab.data.images import CHUNK, Pixels, batches_of, fixed_subset, to_unit_range
+from spreadlab.data.images import CHUNK, Pixels, first_occurrences, fixed_subset, to_unit_range
 
-COPY_RATIO = 1 / 3
+COPY_RATIO = 1 / 2
+NEIGHBOURS = 10  # not 2, or two JPEGs of one photograph would hide its copies
 
 
 @dataclass(frozen=True)
@@ -21,33 +23,47 @@ class CopyCheck:
 def check_copies(
     samples: Pixels, training: Pixels, held_out: Pixels, device: torch.device
 ) -> CopyCheck:
-    """Distances alone would mislead, because a blurred image is near everything. So it compares:
+    """Measure how many samples repeat training images.
 
-    `copied_share` is the share of samples whose nearest training image is under a third as far as
-    the next. `nearer_to_training` is the share that are nearer to some training images than to as
-    many held-out ones, which is ½ for a model that has memorised nothing.
+    Distances alone would mislead, because a blurred image is near everything. So it compares:
+
+    `copied_share` is the share of copies: samples whose nearest training image is under half as
+    far as their tenth nearest. Identical training images count once.
+
+    `nearer_to_training` is the share that are copies, or are nearer to some training images than
+    to as many held-out ones. It is ½ for a model that has memorised nothing.
     """
-    distances, rows = nearest_two(samples, training, device)
-    metrics = {"copied_share": _share(distances[:, 0] < COPY_RATIO * distances[:, 1])}
+    distinct = np.unique(first_occurrences(training))
+    # Among few images, the tenth nearest is of another kind altogether.
+    neighbours = min(NEIGHBOURS, max(2, len(distinct) // 10))
+    distances, rows = nearest(samples, training, neighbours, device, among=distinct)
+    copied = distances[:, 0] < COPY_RATIO * distances[:, -1]
+    metrics = {"copied_share": _share(copied)}
     if count := min(len(training), len(held_out)):
         seen, unseen = (
-            nearest_two(samples, fixed_subset(pixels, count), device)[0][:, 0]
+            nearest(samples, fixed_subset(pixels, count), 1, device)[0][:, 0]
             for pixels in (training, held_out)
         )
-        metrics["nearer_to_training"] = _share(seen < unseen)
+        # Only equal numbers compare fairly, but most copies' originals are outside the subset.
+        metrics["nearer_to_training"] = _share(copied | (seen < unseen))
     return CopyCheck(metrics, training[rows[:, 0].numpy()])
 
 
-def nearest_two(queries: Pixels, pixels: Pixels, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The Euclidean distances and the rows of each query's two nearest images: both (N, 2)."""
+def nearest(
+    queries: Pixels, pixels: Pixels, k: int, device: torch.device, among: np.ndarray | None = None
+) -> tuple[Tensor, Tensor]:
+    """The Euclidean distances and the rows of each query's `k` nearest images: both (N, k).
+
+    `among` limits the search to those rows of `pixels`.
+    """
     flat = to_unit_range(queries, device).flatten(1)
     distances = flat.new_empty(len(flat), 0)
     rows = distances.long()
-    for number, images in enumerate(batches_of(pixels, CHUNK, device)):
-        new_rows = torch.arange(len(images), device=device).expand(len(flat), -1) + number * CHUNK
-        candidates = torch.cat([distances, torch.cdist(flat, images.flatten(1))], dim=1)
-        distances, best = candidates.topk(min(2, candidates.shape[1]), largest=False)
-        rows = torch.cat([rows, new_rows], dim=1).gather(1, best)
+    for chunk in torch.as_tensor(np.arange(len(pixels)) if among is None else among).split(CHUNK):
+        images = to_unit_range(pixels[chunk.numpy()], device).flatten(1)
+        candidates = torch.cat([distances, torch.cdist(flat, images)], dim=1)
+        distances, best = candidates.topk(min(k, candidates.shape[1]), largest=False)
+        rows = torch.cat([rows, chunk.to(device).expand(len(flat), -1)], dim=1).gather(1, best)
     return distances.cpu(), rows.cpu()
 
 
