@@ -2,8 +2,10 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from spreadlab.data.cache import cached_images
+from spreadlab.errors import InputError
 
 SHAPE = (64, 64, 3)
 
@@ -29,6 +31,30 @@ def test_a_truncated_cache_is_built_again(tmp_path):
     _, checksum = cached_images(path, range(3), flat_image, SHAPE)
     path.write_bytes(path.read_bytes()[:-100])
     assert cached_images(path, range(3), flat_image, SHAPE)[1] == checksum
+
+
+@pytest.mark.parametrize(
+    "part", [slice(0, -32), slice(20_000, 20_001), slice(-32, None), slice(None)]
+)
+def test_a_cache_with_zeros_in_it_is_built_again(tmp_path, part, caplog):
+    path = tmp_path / "images.bin"
+    cached_images(path, range(1, 4), flat_image, SHAPE)
+    whole = path.read_bytes()
+    np.memmap(path, np.uint8, "r+")[part] = 0
+    pixels, checksum = cached_images(path, range(1, 4), flat_image, SHAPE)
+    assert pixels.tobytes() + bytes.fromhex(checksum) == whole == path.read_bytes()
+    assert "damaged" in caplog.text
+
+
+def test_a_read_only_cache_serves_what_it_has(tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError("Permission denied")
+
+    _, checksum = cached_images(tmp_path / "images.bin", range(3), flat_image, SHAPE)
+    monkeypatch.setattr("spreadlab.data.cache.lock_for", refuse)
+    assert cached_images(tmp_path / "images.bin", range(3), flat_image, SHAPE)[1] == checksum
+    with pytest.raises(InputError, match=r"other\.bin.*Set cache_dir"):
+        cached_images(tmp_path / "other.bin", range(3), flat_image, SHAPE)
 
 
 def test_jobs_that_start_together_decode_each_image_once(tmp_path):

@@ -2,13 +2,15 @@ import os
 import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
 from spreadlab.data import load_folder
-from spreadlab.data.image_files import decode_picture, find_pictures
+from spreadlab.data.decoding import decode_as_stored, decode_picture
+from spreadlab.data.image_files import find_pictures
 from spreadlab.errors import InputError
 
 SHAPE = (32, 32, 3)
@@ -22,7 +24,7 @@ def picture(seed=0, size=(96, 64)):
 
 def decoded(image, name, **options):
     image.save(name, **options)
-    return decode_picture(name, SHAPE).astype(int)
+    return decode_picture(Path(name), SHAPE).astype(int)
 
 
 @pytest.fixture
@@ -58,6 +60,9 @@ def test_the_centre_is_kept_and_not_squeezed():
         ("P", "a.gif", {}, 4),
         ("RGB", "a.bmp", {}, 0),
         ("CMYK", "a.tif", {}, 0),
+        ("RGB", "a.ppm", {}, 0),
+        ("RGB", "a.HEIC", {"quality": 98}, 2),
+        ("RGB", "a.avif", {"quality": 98}, 2),
     ],
 )
 def test_every_form_gives_the_clean_picture(mode, name, options, tolerance):
@@ -78,16 +83,117 @@ def test_what_is_transparent_is_white(mode):
     assert (decoded(Image.new(mode, (40, 40)), "clear.png", **options) == 255).all()
 
 
-@pytest.mark.parametrize("name", ["turned.jpg", "turned.png", "turned.webp", "turned.tif"])
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif", "a.heic", "a.avif"])
 def test_exif_rotation_is_undone(name):
     exif = Image.Exif()
     exif[ORIENTATION] = 6
-    turned = decoded(picture().rotate(90, expand=True), name, exif=exif, **quality(name))
+    turned = decoded(picture().rotate(90, expand=True), name, exif=exif.tobytes(), **quality(name))
     assert np.abs(turned - decoded(picture(), "clean.png")).mean() < 3
 
 
 def quality(name):
-    return {"quality": 98} if name.endswith(("jpg", "webp")) else {}
+    return {"quality": 98} if name.endswith(("jpg", "webp", "heic", "avif")) else {}
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_each_orientation_is_read_as_pillow_reads_it(orientation):
+    exif = Image.Exif()
+    exif[ORIENTATION] = orientation
+    found = decoded(picture(), "turned.png", exif=exif)
+    assert np.array_equal(
+        found, decoded(ImageOps.exif_transpose(Image.open("turned.png")), "b.bmp")
+    )
+
+
+def test_a_tag_of_the_wrong_type_does_not_hide_the_orientation():
+    orientation = struct.pack("<HHII", ORIENTATION, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    turned = decoded(picture().rotate(90, expand=True), "odd.jpg", exif=exif, quality=98)
+    assert np.abs(turned - decoded(picture(), "clean.png")).mean() < 3
+    assert np.array_equal(
+        decoded(picture(), "a.png", exif=b"junk" * 9), decoded(picture(), "b.png")
+    )
+
+
+def srgb_profile():
+    return ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.heic", "a.avif"])
+def test_a_colour_profile_is_applied(name):
+    swapped = srgb_profile().replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ")
+    swapped = swapped.replace(b"????", b"bXYZ")  # its first channel is blue, and its last red
+    found = decoded(picture(), name, icc_profile=swapped, **quality(name))
+    assert np.abs(found - decoded(picture(), "clean.png")[..., ::-1]).mean() < 2
+
+
+def test_a_linear_grey_profile_gives_the_srgb_curve():
+    header = srgb_profile()[4:128].replace(b"RGB ", b"GRAY")
+    tags = struct.pack(">I4sII", 1, b"kTRC", 144, 12) + b"curv" + bytes(8)  # no points: linear
+    found = decoded(
+        Image.new("L", (32, 32), 64), "a.png", icc_profile=b"\0\0\0\x9c" + header + tags
+    )
+    assert found == pytest.approx(255 * (1.055 * (64 / 255) ** (1 / 2.4) - 0.055), abs=1)
+
+
+@pytest.mark.parametrize("profile", [srgb_profile(), b"damaged"], ids=["sRGB", "damaged"])
+def test_a_profile_with_nothing_to_say_changes_nothing(profile):
+    found = decoded(picture(), "a.png", icc_profile=profile)
+    assert np.array_equal(found, decoded(picture(), "clean.png"))
+
+
+@pytest.mark.parametrize(("ink", "ground"), [(255, 0), (240, 0), (0, 255), (150, 255)])
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_an_icon_stands_out_from_its_ground(mode, ink, ground):
+    icon = Image.new("LA", (32, 32), (255, 0))
+    icon.paste((ink, 255), (8, 8, 24, 24))
+    found = decoded(icon.convert(mode), "icon.png")
+    assert (found[16, 16, 0], found[0, 0, 0]) == (ink, ground)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_one_scale_serves_a_folder_of_sixteen_bit_files(bits, caplog):
+    Path("scans").mkdir()
+    levels = np.linspace(0.1, 1, 12)
+    for number, level in enumerate(levels):
+        values = np.full((32, 32), round(level * (2**bits - 1)), np.uint16)
+        Image.fromarray(values).save(f"scans/{number}.png")
+
+    def greys(**options):
+        splits = load_folder("scans", "cache", 32, **options).splits
+        return sorted(image.max() for pixels in splits.values() for image in pixels)
+
+    assert greys() == pytest.approx(255 * levels, abs=1)
+    assert set(greys(max_per_split=2)) < set(greys())
+    assert (f"read as {bits}-bit" in caplog.text) == (bits < 16)
+
+
+def test_ten_bit_colour_is_refused_and_not_read_as_black():
+    def chunk(content):
+        return struct.pack(f">I{len(content)}sI", len(content) - 4, content, zlib.crc32(content))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    pixel = b"IDAT" + zlib.compress(struct.pack(">BHHH", 0, 1023, 500, 0))
+    Path("scans").mkdir()
+    Path("scans/a.png").write_bytes(
+        b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, pixel, b"IEND"]))
+    )
+    with pytest.raises(InputError, match=r"a\.png, use only the darkest part"):
+        load_folder("scans", "cache")
+
+
+@pytest.mark.parametrize("size", [(12_000, 9_000), (16_320, 12_240)])
+def test_a_phones_largest_jpegs_are_decoded_small(size, recwarn):
+    Image.new("L", size, 90).save("phone.jpg")
+    assert (decode_picture(Path("phone.jpg"), SHAPE) == 90).all()
+    assert not recwarn
+
+
+def test_a_jpeg_past_the_limit_is_halved_for_scoring(monkeypatch):
+    monkeypatch.setattr("spreadlab.data.image_files.MOST_PIXELS", 5000)
+    picture(size=(96, 64)).save("large.jpg")
+    assert decode_as_stored(Path("large.jpg")).shape == (32, 48, 3)
 
 
 def test_stray_files_and_runs_change_nothing(folder):
@@ -120,6 +226,40 @@ def test_no_image_changes_its_split_when_others_come_or_the_folder_moves(folder,
     assert all(before[name] <= after[name] for name in before)
 
 
+def test_duplicates_join_their_originals_split(folder):
+    before = images_by_split(folder)
+    shutil.copytree(folder, folder.parent / "backup")
+    shutil.move(folder.parent / "backup", folder)
+    for path in list(folder.glob("album */*.png")):
+        Image.open(path).save(path.with_name(f"{path.stem} (1).bmp"))
+    assert images_by_split(folder) == before
+    data = load_folder(folder, "cache", size=32)
+    assert data.describe()["counts"] == {name: 3 * len(images) for name, images in before.items()}
+
+
+def test_a_plain_folder_keeps_the_fingerprint_that_stored_runs_have():
+    Path("plain").mkdir()
+    for number in range(30):
+        pixels = np.random.RandomState(number).randint(256, size=SHAPE).astype(np.uint8)
+        Image.fromarray(pixels).save(f"plain/{number}.png")
+    assert load_folder("plain", "cache", 32).fingerprint == "8d74b19f62a3c525"
+
+
+def test_folders_that_may_not_be_read_are_left_out(folder, monkeypatch, caplog):
+    def scandir(path, scandir=os.scandir):
+        if Path(path).name in ("lost+found", "private"):
+            raise PermissionError
+        return scandir(path)
+
+    (folder / "lost+found").mkdir()
+    (folder / "private").mkdir()
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "scandir", scandir)
+        assert len(find_pictures(folder)) == 40
+    assert "private" in caplog.text
+    assert "lost+found" not in caplog.text
+
+
 def test_only_a_changed_folder_is_decoded_again(folder, monkeypatch):
     first = load_folder(folder, "cache").fingerprint
     with monkeypatch.context() as patched:
@@ -132,12 +272,20 @@ def test_only_a_changed_folder_is_decoded_again(folder, monkeypatch):
     assert load_folder(folder, "cache").fingerprint != first
 
 
-def test_unreadable_images_are_named(folder):
-    (folder / "empty.jpg").touch()
+def test_every_unreadable_image_is_named_at_once(folder):
+    empty = [f"empty {number}.jpg" for number in range(7)]
+    for name in empty:
+        (folder / name).touch()
     (folder / "page.png").write_text("<html>")
-    with pytest.raises(InputError, match="not a readable image") as refusal:
+    (folder / "link.png").symlink_to("nowhere")
+    cut = [f"cut.{suffix}" for suffix in ("jpg", "png", "heic", "avif", "webp")]
+    for name in cut:
+        picture(size=(200, 200)).save(folder / name)
+        os.truncate(folder / name, (folder / name).stat().st_size * 2 // 3)
+    with pytest.raises(InputError) as refusal:
         load_folder(folder, "cache")
-    assert all(name in str(refusal.value) for name in ("empty.jpg", "page.png"))
+    named = [Path(line.partition(" is ")[0]).name for line in str(refusal.value).splitlines()]
+    assert sorted(named) == sorted([*empty, *cut, "page.png", "link.png"])
 
 
 def test_an_image_that_is_cut_short_is_named(folder):
@@ -161,8 +309,8 @@ def test_a_huge_image_is_refused_from_its_header(folder, side, monkeypatch, recw
 
 def test_a_folder_with_nothing_to_train_on_says_what_it_has(tmp_path):
     (tmp_path / "phone").mkdir()
-    (tmp_path / "phone" / "a.HEIC").touch()
-    with pytest.raises(InputError, match=r"no JPEG.*1 \.heic"):
+    (tmp_path / "phone" / "a.DNG").touch()
+    with pytest.raises(InputError, match=r"no JPEG.*1 \.dng"):
         load_folder(tmp_path / "phone", "cache")
     picture().save(tmp_path / "phone" / "a.png")
     with pytest.raises(InputError, match="at least 2 images"):

@@ -83,7 +83,11 @@ def noisy(pixels, levels, seed=0):
 def test_copies_are_found_among_many_training_images_and_duplicates(levels, duplicates):
     splits = load_mnist("", bundled_sample=True).splits
     originals, held_out = splits["train"][:60], splits["validation"][:100]
-    extra = {"none": [], "exact": 12 * [originals], "near": [noisy(originals, 2, s) for s in (1, 2)]}
+    extra = {
+        "none": [],
+        "exact": 12 * [originals],
+        "near": [noisy(originals, 2, s) for s in (1, 2)],
+    }
     training = np.concatenate([splits["train"][:2000], *extra[duplicates]])
     copied = check_copies(noisy(originals, levels), training, held_out, CPU).metrics
     assert min(copied.values()) > 0.95

@@ -1,6 +1,7 @@
 """Preprocessed images, decoded once into a file and memory-mapped from then on."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,10 @@ import torch
 from tqdm import tqdm
 
 from spreadlab.data.images import CHUNK, Pixels
+from spreadlab.errors import InputError
 from spreadlab.files import atomic_write, lock_for
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 DIGEST_BYTES = hashlib.sha256().digest_size
@@ -26,20 +30,39 @@ def cached_images(
     The file holds the raw pixels and then their digest, so one rename publishes both. `path` must
     be named after everything that determines its content.
     """
-    pixel_bytes = len(items) * math.prod(shape)
-
-    def is_whole() -> bool:
-        return path.exists() and path.stat().st_size == pixel_bytes + DIGEST_BYTES
-
-    if not is_whole():
+    if found := read_cache(path, len(items), shape):
+        return found
+    try:
         with lock_for(path):
-            if not is_whole():  # another job may have built it while this one waited
-                _write(path, items, decode)
-    pixels = np.memmap(path, np.uint8, "r", shape=(len(items), *shape))
-    return pixels, np.fromfile(path, np.uint8, offset=pixel_bytes).tobytes().hex()
+            # Another job may have built it while this one waited.
+            if found := read_cache(path, len(items), shape):
+                return found
+            if path.exists():
+                log.warning("The cache %s is damaged, so it is built again.", path)
+            checksum = _write(path, items, decode)
+    except OSError as error:
+        raise InputError(
+            f"The image cache {path} is missing or damaged, and cannot be built: {error}. "
+            "Set cache_dir or $SPREADLAB_CACHE to a folder that you can write to."
+        ) from error
+    return np.memmap(path, np.uint8, "r", shape=(len(items), *shape)), checksum
 
 
-def _write(path: Path, items: Sequence[Item], decode: Callable[[Item], Pixels]) -> None:
+def read_cache(path: Path, count: int, shape: tuple[int, int, int]) -> tuple[Pixels, str] | None:
+    """What `cached_images` gives, or None if the file is missing or does not match its digest.
+
+    It takes no lock and writes nothing, so a read-only cache serves.
+    """
+    if not path.exists() or path.stat().st_size != count * math.prod(shape) + DIGEST_BYTES:
+        return None
+    content = np.memmap(path, np.uint8, "r")
+    pixels, stored = content[:-DIGEST_BYTES], content[-DIGEST_BYTES:].tobytes()
+    if hashlib.sha256(pixels.data).digest() != stored:
+        return None
+    return pixels.reshape(count, *shape), stored.hex()
+
+
+def _write(path: Path, items: Sequence[Item], decode: Callable[[Item], Pixels]) -> str:
     sha = hashlib.sha256()
     with (
         atomic_write(path) as file,
@@ -52,3 +75,4 @@ def _write(path: Path, items: Sequence[Item], decode: Callable[[Item], Pixels]) 
             file.write(chunk.data)
             progress.update(len(chunk))
         file.write(sha.digest())
+    return sha.hexdigest()

@@ -1,6 +1,7 @@
 """A folder of a user's own images."""
 
 import hashlib
+import logging
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -9,14 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from spreadlab.data.cache import cached_images
-from spreadlab.data.image_files import check_headers, decode_picture, find_pictures
-from spreadlab.data.images import SPLITS, ImageSet, Pixels
+from spreadlab.data.cache import cached_images, read_cache
+from spreadlab.data.decoding import decode_picture, inspect_pictures
+from spreadlab.data.image_files import find_pictures, listing_unreadable
+from spreadlab.data.images import SPLITS, ImageSet, Pixels, first_occurrences
 from spreadlab.errors import InputError, require_count
 from spreadlab.files import digest
 
+log = logging.getLogger(__name__)
+
 SIZES = (32, 64, 128)
-PREPROCESSING = "upright, on white, centre crop, antialiased bilinear resize"
+# Part of each cache's name: a change to how pictures are decoded must change this text.
+PREPROCESSING = "upright, sRGB, opaque, centre crop, antialiased bilinear resize"
 SPLIT_BY_TENTH = 8 * ("train",) + ("validation", "test")
 
 
@@ -30,17 +35,19 @@ def load_folder(
         raise InputError(f"data.size is {size!r}. Set it to 32, 64 or 128.")
     if max_per_split is not None:
         require_count("data.max_per_split", max_per_split, at_least=2)
-    folder = Path(str(path)).expanduser()
+    folder, cache_dir = Path(str(path)).expanduser(), Path(cache_dir).expanduser()
+    shape = (size, size, 3)
     # By hash and not by name, so that `max_per_split` does not take one subfolder alone.
-    found = sorted((_hash_of(file, folder), file) for file in find_pictures(folder))
-    parts = [
-        [file for number, file in found if SPLIT_BY_TENTH[number % 10] == split][:max_per_split]
-        for split in SPLITS
-    ]
-    pixels, checksum = cached_pictures(
-        [f for part in parts for f in part], cache_dir, (3, size, size)
-    )
-    counts = [len(part) for part in parts]
+    found = sorted(find_pictures(folder), key=lambda file: (_hash_of(file, folder), file))
+    rows, _ = _by_split(found, folder, max_per_split)
+    files = [found[row] for row in rows]
+    pixels, checksum = _cached_pictures(files, found, cache_dir, shape)
+
+    rows, counts = _by_split(_originals(files, pixels), folder, max_per_split)
+    if rows != list(range(len(files))):
+        log.info("Some images are duplicates. Each joins the split of its original.")
+        regrouped = cache_dir / f"folder-{digest([checksum, shape, rows])}.bin"
+        pixels, checksum = cached_images(regrouped, rows, pixels.__getitem__, shape)
     if counts[0] < 2:
         raise InputError(
             f"Training needs at least 2 images, but {folder} has {counts[0]} outside the held-out "
@@ -56,17 +63,39 @@ def load_folder(
     )
 
 
-def cached_pictures(
-    files: Sequence[Path], cache_dir: str | Path, image_shape: Sequence[int]
+def _cached_pictures(
+    files: Sequence[Path],
+    whole_folder: Sequence[Path],
+    cache_dir: Path,
+    shape: tuple[int, int, int],
 ) -> tuple[Pixels, str]:
-    """`files` fitted to (C, H, W), and their checksum. A change to any of them renews the cache."""
-    channels, rows, columns = image_shape
-    shape = (rows, columns, channels)
-    name = digest([PREPROCESSING, shape, [_version_of(file) for file in files]])
-    cache = Path(cache_dir).expanduser() / f"folder-{name}.bin"
-    if not cache.exists():
-        check_headers(files)
-    return cached_images(cache, files, partial(decode_picture, shape=shape), shape)
+    """`files` fitted to (H, W, C), and their checksum. A change to the folder renews the cache."""
+    name = digest([PREPROCESSING, shape, len(files), [_version_of(file) for file in whole_folder]])
+    cache = cache_dir / f"folder-{name}.bin"
+    if found := read_cache(cache, len(files), shape):
+        return found
+    with listing_unreadable(files):
+        decode = partial(decode_picture, shape=shape, depth=inspect_pictures(files, whole_folder))
+        return cached_images(cache, files, decode, shape)
+
+
+def _by_split(files: Sequence[Path], folder: Path, most: int | None) -> tuple[list[int], list[int]]:
+    """The rows of at most `most` files of each split, one split after another; and their counts."""
+    splits = [SPLIT_BY_TENTH[_hash_of(file, folder) % 10] for file in files]
+    parts = [[row for row, own in enumerate(splits) if own == split][:most] for split in SPLITS]
+    return [row for part in parts for row in part], [len(part) for part in parts]
+
+
+def _originals(files: Sequence[Path], pixels: Pixels) -> list[Path]:
+    """For each file, the one with the shortest path among those with the same pixels.
+
+    A copy is usually called "a (1).jpg" or "backup/a.jpg", so adding one leaves "a.jpg" in place.
+    """
+    groups = first_occurrences(pixels).tolist()
+    shortest: dict[int, Path] = {}
+    for row in sorted(range(len(files)), key=lambda row: (len(str(files[row])), str(files[row]))):
+        shortest.setdefault(groups[row], files[row])
+    return [shortest[group] for group in groups]
 
 
 def _hash_of(file: Path, folder: Path) -> int:
@@ -79,7 +108,5 @@ def _hash_of(file: Path, folder: Path) -> int:
 
 
 def _version_of(file: Path) -> tuple[str, int, int]:
-    if not file.is_file():
-        raise InputError(f"{file} is a broken link, or not an ordinary file. Replace or remove it.")
-    status = file.stat()
+    status = file.stat() if file.is_file() else file.lstat()
     return str(file.absolute()), status.st_size, status.st_mtime_ns

@@ -1,4 +1,4 @@
-"""Finding and decoding pictures as people keep them."""
+"""Finding and opening pictures as people keep them."""
 
 import logging
 import os
@@ -6,24 +6,42 @@ import struct
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps
+import torch
+from PIL import Image, JpegImagePlugin
+from pillow_heif import register_heif_opener
+from tqdm import tqdm
 
-from spreadlab.data.images import Pixels
 from spreadlab.errors import InputError
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
-SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+register_heif_opener()
+
+SUFFIXES_BY_FORMAT = {
+    "JPEG": (".jpg", ".jpeg", ".jfif"),
+    "PNG": (".png",),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif", ".hif"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm"),
+}
+SUFFIXES = {suffix for suffixes in SUFFIXES_BY_FORMAT.values() for suffix in suffixes}
+SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
 RUN_MARKER = "fingerprints.json"  # a run under the folder must not feed its pictures back in
+JPEG_SIGNATURE = b"\xff\xd8\xff"
 MOST_PIXELS = 80_000_000
-MOST_NAMED = 5
-BACKGROUND = "white"
+MOST_JPEG_PIXELS = 4 * MOST_PIXELS  # a JPEG can be decoded at half its width and height
+
+
+class UnreadablePicture(InputError):
+    """One file cannot be used as a picture."""
 
 
 def find_pictures(folder: Path) -> list[Path]:
@@ -36,7 +54,7 @@ def find_pictures(folder: Path) -> list[Path]:
     pictures = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not pictures:
         raise InputError(
-            f"There are no JPEG, PNG, WebP, BMP, GIF or TIFF images in {folder}."
+            f"There are no JPEG, PNG, HEIC, AVIF, WebP, BMP, GIF, TIFF or PPM images in {folder}."
             + (f" Its files are: {listed}." if others else "")
         )
     if others:
@@ -44,33 +62,73 @@ def find_pictures(folder: Path) -> list[Path]:
     return pictures
 
 
-def check_headers(paths: Sequence[Path]) -> None:
-    """Name the files that are no pictures or too large, before any is decoded."""
-    faults = []
+@contextmanager
+def opened(path: Path, least_side: int | None = None) -> Iterator[Image.Image]:
+    """Open a picture, and turn any failure while it is open into an `UnreadablePicture`.
+
+    A large JPEG decodes many times faster at a fraction of its size, down to `least_side`.
+    """
+    try:
+        if not path.is_file():
+            raise UnreadablePicture(
+                f"{path} is a broken link, or not an ordinary file. Replace or remove it."
+            )
+        with _open(path) as image:
+            pixels = image.width * image.height
+            if pixels > (limit := MOST_JPEG_PIXELS if image.format == "JPEG" else MOST_PIXELS):
+                raise _too_large(path, limit)
+            if image.format == "JPEG":
+                side = min(image.size) // (2 if pixels > MOST_PIXELS else 1)
+                image.draft(None, 2 * (min(side, least_side or side),))
+            if image.mode in ("I", "F"):
+                raise UnreadablePicture(
+                    f"{path} has signed or 32-bit pixels, whose range is unknown. "
+                    "Save it as a PNG with 8 or 16 bits."
+                )
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large(path, MOST_PIXELS) from None
+    except PermissionError:
+        raise UnreadablePicture(f"{path} may not be read. Change its permissions.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
+        raise UnreadablePicture(f"{path} is not a readable image. Replace or remove it.") from error
+
+
+@contextmanager
+def listing_unreadable(files: Sequence[Path]) -> Iterator[None]:
+    """When one of `files` proves unreadable, try them all, so that one error names every one."""
+    # Pillow warns of a size that `opened` goes on to refuse.
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        for path in paths:
-            try:
-                with _opened(path):
-                    pass
-            except InputError as error:
-                faults.append(str(error))
-    if faults:
-        rest = [f"And {len(faults) - MOST_NAMED} more."] if len(faults) > MOST_NAMED else []
-        raise InputError("\n".join(faults[:MOST_NAMED] + rest))
+        try:
+            yield
+        except UnreadablePicture as first:
+            log.warning("%s Checking the other images.", first)
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                faults = tqdm(pool.map(_fault, files), "Checking", len(files), disable=None)
+                raise InputError("\n".join(filter(None, faults)) or str(first)) from None
 
 
-def decode_picture(path: Path, shape: tuple[int, int, int]) -> Pixels:
-    """Upright, on white where it is transparent, and cropped about its centre to (H, W, C)."""
-    rows, columns, channels = shape
-    with _opened(path) as image:
-        # A large JPEG decodes many times faster at a fraction of its size.
-        image.draft(None, (4 * max(rows, columns), 4 * max(rows, columns)))
-        upright = _eight_bit(ImageOps.exif_transpose(image), path).convert("RGBA")
-    opaque = Image.alpha_composite(Image.new("RGBA", upright.size, BACKGROUND), upright)
-    fitted = ImageOps.fit(
-        opaque.convert("L" if channels == 1 else "RGB"), (columns, rows), Image.Resampling.BILINEAR
-    )
-    return np.asarray(fitted).reshape(shape)
+def _fault(path: Path) -> str | None:
+    try:
+        with opened(path, least_side=1) as image:
+            image.load()
+    except UnreadablePicture as error:
+        return str(error)
+    return None
+
+
+def _open(path: Path) -> Image.Image:
+    with path.open("rb") as file:
+        is_jpeg = file.read(len(JPEG_SIGNATURE)) == JPEG_SIGNATURE
+    if is_jpeg:  # `Image.open` would refuse a phone's 200 megapixels
+        return JpegImagePlugin.JpegImageFile(path)
+    return Image.open(path, formats=list(SUFFIXES_BY_FORMAT))
+
+
+def _too_large(path: Path, limit: int) -> UnreadablePicture:
+    return UnreadablePicture(f"{path} has more than {limit:,} pixels. Shrink or remove it.")
 
 
 def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -79,32 +137,10 @@ def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
         path = Path(entry)
         if entry.name.startswith(".") or entry.name.lower() in SYSTEM_NAMES:
             continue
-        if not entry.is_dir():
-            yield path
-        elif path.resolve() not in visited and not (path / RUN_MARKER).exists():
-            yield from _files_under(path, visited)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = InputError(f"{path} has more than {MOST_PIXELS:,} pixels. Shrink or remove it.")
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise too_large
-            yield image
-    except InputError:
-        raise
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
-        raise InputError(f"{path} is not a readable image. Replace or remove it.") from error
-
-
-def _eight_bit(image: Image.Image, path: Path) -> Image.Image:
-    """Pillow would clip 16-bit grey at 255, which leaves nearly every pixel white."""
-    if image.mode.startswith("I;16"):
-        return Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise InputError(f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16.")
-    return image
+        try:
+            if not entry.is_dir():
+                yield path
+            elif path.resolve() not in visited and not (path / RUN_MARKER).exists():
+                yield from _files_under(path, visited)
+        except PermissionError:
+            log.warning("Leaving out %s, which may not be read.", path)

@@ -1,0 +1,143 @@
+"""From a picture's file to 8-bit pixels."""
+
+import io
+import logging
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageStat
+
+from spreadlab.data.image_files import UnreadablePicture, opened
+from spreadlab.data.images import Pixels
+from spreadlab.errors import InputError
+
+log = logging.getLogger(__name__)
+
+DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners fill of a 16-bit file
+LIGHT = 220  # a drawing whose mean grey level is above this would be lost on white
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def decode_picture(path: Path, shape: tuple[int, int, int], depth: int = 16) -> Pixels:
+    """A picture as a viewer shows it, cropped about its centre and resized to (H, W, C).
+
+    `depth` is the number of bits that a 16-bit file uses.
+    """
+    rows, columns, channels = shape
+    with opened(path, least_side=4 * max(rows, columns)) as image:
+        shown = _opaque(_in_srgb(_eight_bit(image, depth), image.info.get("icc_profile")))
+        if (turn := TURNS.get(_orientation(image))) is not None:
+            shown = shown.transpose(turn)
+    fitted = ImageOps.fit(
+        shown.convert("L" if channels == 1 else "RGB"), (columns, rows), Image.Resampling.BILINEAR
+    )
+    return np.asarray(fitted).reshape(shape)
+
+
+def decode_as_stored(path: Path, depth: int = 16) -> Pixels:
+    """A picture as pytorch-fid reads it, (H, W, 3): at its own size, and with no tag applied."""
+    with opened(path) as image:
+        # Pillow warns if a palette with transparency goes straight to RGB.
+        plain = image.convert("RGBA") if image.mode == "P" else _eight_bit(image, depth)
+        return np.asarray(plain.convert("RGB"))
+
+
+def inspect_pictures(chosen: Sequence[Path], whole_folder: Sequence[Path]) -> int:
+    """Check the headers of the `chosen` files, and return the `depth` to decode them with.
+
+    One depth serves the whole folder, so that a dark picture stays darker than a bright one.
+    """
+    deep = []
+    for path in chosen:
+        with opened(path) as image:
+            deep += [path] if _has_16_bits(image) else []
+    if not deep:
+        return 16
+    peak, coloured = 0, None
+    for path in whole_folder:
+        with suppress(UnreadablePicture), opened(path) as image:
+            if image.mode.startswith("I;16"):
+                peak = max(peak, int(np.asarray(image).max()))
+            elif _has_16_bits(image):  # of which Pillow gives only the upper 8
+                peak, coloured = max(peak, int(np.asarray(image.convert("RGB")).max()) << 8), path
+        if peak >= 2 ** DEPTHS[-2]:
+            return 16
+    depth = next(bits for bits in DEPTHS if peak < 2**bits)
+    if coloured:
+        raise InputError(
+            f"The 16-bit colour images, such as {coloured}, use only the darkest part of their "
+            "range. Scale them to 65,535, or save them with 8 bits."
+        )
+    log.warning(
+        "The 16-bit images reach only %d, so they are read as %d-bit: %d is white.",
+        *(peak, depth, 2**depth - 1),
+    )
+    return depth
+
+
+def _has_16_bits(image: Image.Image) -> bool:
+    layout = image.format in ("PNG", "TIFF") and str(getattr(image, "tile", ""))
+    return image.mode.startswith("I;16") or ";16" in (layout or "")
+
+
+def _eight_bit(image: Image.Image, depth: int) -> Image.Image:
+    """Pillow would clip 16-bit grey at 255, which leaves nearly every pixel white."""
+    if not image.mode.startswith("I;16"):
+        return image
+    return Image.fromarray((np.asarray(image) / ((2**depth - 1) / 255)).round().astype(np.uint8))
+
+
+def _orientation(image: Image.Image) -> int:
+    """Not `ImageOps.exif_transpose`: it writes the other tags back, and fails on odd ones."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """The image as RGBA, with its colour profile applied."""
+    rgba = image.convert("RGBA")
+    mode = {"CMYK": "CMYK", "1": "L", "L": "L", "LA": "L"}.get(image.mode, "RGB")
+    if not profile or not (transform := _transform_to_srgb(profile, mode)):
+        return rgba
+    converted = transform.apply((image if mode == "CMYK" else rgba).convert(mode))
+    return Image.merge("RGBA", (*converted.split(), rgba.getchannel("A")))
+
+
+@lru_cache(16)
+def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if the profile is sRGB already; or is damaged, in which case viewers ignore it too."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):
+        return None
+    colours = 17 * np.indices((16, 16, 16), np.uint8).reshape(3, 1, -1).T
+    probe = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None
+
+
+def _opaque(rgba: Image.Image) -> Image.Image:
+    """The image on white, or on black if what it shows is itself nearly white."""
+    alpha = rgba.getchannel("A")
+    if alpha.getextrema()[0] == 255:
+        return rgba
+    on_black = Image.alpha_composite(Image.new("RGBA", rgba.size, "black"), rgba)
+    brightness, cover = (ImageStat.Stat(band).sum[0] for band in (on_black.convert("L"), alpha))
+    if 255 * brightness > LIGHT * cover:
+        return on_black
+    return Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
