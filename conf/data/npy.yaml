@@ -1,9 +1,10 @@
 # @package _global_
-# Binary data of your own.
+# An array of your own.
 defaults:
   - override /logger: csv
 
 image_shape: null # taken from the file
 data:
-  _target_: spreadlab.data.binary.load_binary_array
-  path: null # a .npy file, shaped (N, D) or (N, H, W)
+  _target_: spreadlab.data.load_array
+  path: null # a .npy file of bytes, or of floats in [0, 1]: (N, H, W), (N, H, W, C) or (N, C, H, W)
+  binary: false # the belief nets set this: only 0 and 1, shaped (N, D) or (N, H, W)

@@ -1,8 +1,9 @@
 """Image data sets: one file per source, each returning an `ImageSet`."""
 
+from spreadlab.data.array import load_array
 from spreadlab.data.celeba import load_celeba
 from spreadlab.data.folder import load_folder
 from spreadlab.data.images import ImageSet
 from spreadlab.data.mnist import load_mnist
 
-__all__ = ["ImageSet", "load_celeba", "load_folder", "load_mnist"]
+__all__ = ["ImageSet", "load_array", "load_celeba", "load_folder", "load_mnist"]
