@@ -1,0 +1,66 @@
+"""A trained δ-VAE's code, reconstruction and spread log-likelihood for one image."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from spreadlab.delta_vae.model import DeltaVAE
+
+NOISE_DRAWS = 8
+CODES_AT_ONCE = 100
+ENTROPY_DRAWS, ENTROPY_VALUES = 20_000, 2**24  # the most draws, and the most numbers in them
+
+
+class DeltaVAEInference(nn.Module):
+    """Each method takes one image (1, C, H, W), and averages over draws of the spread's noise."""
+
+    binary = False
+
+    def __init__(self, vae: DeltaVAE):
+        super().__init__()
+        self.vae = vae
+
+    def encode(self, image: Tensor) -> Tensor:
+        """The mean of q, (Z,). The encoder has only ever seen noisy images, so it gets those."""
+        return self.vae.posterior(image.repeat(NOISE_DRAWS, 1, 1, 1))[0].mean(dim=0)
+
+    def reconstruct(self, image: Tensor) -> Tensor:
+        return self.vae.model.decode(self.encode(image)[None])[0]
+
+    def likelihood_estimator(self, like: Tensor, samples: int) -> Callable[[Tensor], Tensor]:
+        """A function from an image, shaped `like` this one, to its spread log-likelihood."""
+        return partial(self._log_likelihood, samples=samples, entropy=self._noise_entropy(like))
+
+    def _log_likelihood(self, image: Tensor, samples: int, entropy: Tensor) -> Tensor:
+        """E log p̃(y) over y = f(x) + ε, where p̃(y) = ∫ K(y − f(g(z))) p(z) dz.
+
+        With one sample, its expectation is `DeltaVAE.spread_bound`'s. Most of the variance of
+        log p̃(y) is that of log K(ε), which is therefore replaced by its mean, −`entropy`.
+        """
+        mapped = self.vae.map(image)
+        noise = self.vae.noise.sample_like(mapped.repeat_interleave(NOISE_DRAWS, dim=0))
+        estimates = torch.stack([self._log_density(y[None], samples) for y in mapped + noise])
+        return (estimates - self.vae.noise.log_prob(noise)).mean() - entropy
+
+    def _log_density(self, observed: Tensor, samples: int) -> Tensor:
+        """log p̃(y), by importance sampling from q(z|y)."""
+        vae = self.vae
+        mean, log_variance = vae.model.encode(vae.map.image_in(observed))
+        total = mean.new_tensor(-math.inf)
+        for start in range(0, samples, CODES_AT_ONCE):
+            standard = mean.new_empty(min(CODES_AT_ONCE, samples - start), mean.shape[1]).normal_()
+            codes = mean + (log_variance / 2).exp() * standard
+            prior_over_q = (standard.square() - codes.square() + log_variance).sum(dim=1) / 2
+            log_k = vae.noise.log_prob(observed - vae.map(vae.model.decode(codes)))
+            total = total.logaddexp((log_k + prior_over_q).logsumexp(dim=0))
+        return total - math.log(samples)
+
+    def _noise_entropy(self, image: Tensor) -> Tensor:
+        """−E log K(ε), by sampling. The image gives only the shape."""
+        noise, mapped = self.vae.noise, self.vae.map(image)
+        points = mapped.new_zeros(CODES_AT_ONCE, *mapped.shape[1:])
+        rounds = math.ceil(min(ENTROPY_DRAWS, ENTROPY_VALUES / mapped.numel()) / len(points))
+        return -torch.cat([noise.log_prob(noise.sample_like(points)) for _ in range(rounds)]).mean()
