@@ -12,6 +12,7 @@ import spreadlab
 from spreadlab.commands import evaluate, sample, sources
 from spreadlab.data.images import to_pixels
 from spreadlab.delta_vae.reopening import reopen_vae
+from spreadlab.runs.config import compose
 from spreadlab.runs.train import train
 
 
@@ -28,7 +29,9 @@ def digits_run(tiny):
 @pytest.fixture
 def folder_run(tiny, celeba_root):
     for number, path in enumerate(sorted(celeba_root.iterdir())):
-        shutil.copy(path, celeba_root / f"copy {number}.jpg")  # so that no split is empty
+        Image.open(path).rotate(180).save(
+            celeba_root / f"copy {number}.jpg"
+        )  # so no split is empty
     return train(tiny("image_folder", "data.size=32"))
 
 
@@ -132,6 +135,26 @@ def test_a_folder_scores_perfectly_against_itself(celeba_root, scores):
     found = scores(celeba_root, "--reference", celeba_root, "--size", 32)
     assert (found["fid"], found["precision"], found["recall"]) == pytest.approx((0, 1, 1), abs=1e-4)
     assert (found["protocol"]["samples"], found["protocol"]["image_shape"]) == (18, [3, 32, 32])
+
+
+def test_a_run_on_an_array_is_reconstructed_scored_and_opened(tiny_arguments, scores):
+    images = np.random.RandomState(0).rand(40, 3, 8, 10)
+    np.save("secret.npy", images)
+    arguments = [a for a in tiny_arguments("mnist_laplace") if not a.startswith("data.root")]
+    cfg = compose(
+        [*arguments, "data=npy", "data.path=secret.npy", "fid.enabled=true", "fid.samples=9"]
+    )
+    run = train(cfg)
+    assert train(cfg) == run
+    assert (cfg.choices.logger, run.record["pictures"]) == ("csv", ["samples.png", "spread.png"])
+    assert "secret" not in json.dumps(run.record["provenance"])
+    assert spreadlab.load(run.folder).reconstruct(images[:2]).shape == (2, 3, 8, 10)
+    assert scores(run.folder)["fid"] == pytest.approx(run.record["metrics"]["fid"])
+    draw(run.folder, "--kind", "reconstructions", "-n", 1, "-o", "pairs.png")
+    shown = np.asarray(Image.open("pairs.png"))[2:10, 2:12]
+    assert np.abs(255 * images.transpose(0, 2, 3, 1) - shown).max(axis=(1, 2, 3)).min() < 0.51
+    (run.folder / "result.json").unlink()
+    assert spreadlab.load(run.folder).encode(images).shape == (40, 4)
 
 
 def test_scoring_refuses_what_it_cannot_compare(digits_run, folder_run, celeba_root, scores):

@@ -9,14 +9,13 @@ import torch
 from PIL import Image
 
 from spreadlab.commands import sources
-from spreadlab.data.images import batches_of, to_pixels, to_unit_range
+from spreadlab.commands.pictures import Pictures
+from spreadlab.data.images import to_pixels, to_unit_range
 from spreadlab.delta_vae import Autoencoder
-from spreadlab.delta_vae.evaluation import BATCH_SIZE
 from spreadlab.delta_vae.interpolation import interpolate_codes
-from spreadlab.delta_vae.reopening import reopen_vae
 from spreadlab.errors import InputError
 from spreadlab.grids import save_grid, save_pairs
-from spreadlab.modes import measuring
+from spreadlab.inference import reconstruct
 from spreadlab.runs.loading import Run
 from spreadlab.training.devices import choose_hardware
 
@@ -83,17 +82,15 @@ def _interpolations(run: Run, request: Namespace, out: Path) -> None:
 def _reconstructions(run: Run, request: Namespace, out: Path) -> None:
     if request.images:
         shape = run.record["settings"]["image_shape"]
-        pixels = sources.pictures_in(request.images, shape, request.count, request.seed)
+        pictures = Pictures(request.images, shape, request.count, request.seed)
+        pixels = np.concatenate(list(pictures.batches()))
     else:
         test = sources.data_of(request.run_dir, request.data, request.trust_code).splits["test"]
         if not len(test):
             raise InputError("The run's test split is empty. Give pictures with --images DIR.")
         pixels = test[np.random.RandomState(request.seed).permutation(len(test))[: request.count]]
-    vae = reopen_vae(run).to(next(run.model.parameters()).device)
-    with measuring(vae, request.seed) as device:
-        batches = (vae.reconstruct(x).cpu() for x in batches_of(pixels, BATCH_SIZE, device))
-        decoded = torch.cat(list(sources.counted(batches, len(pixels))))
-    save_pairs(to_unit_range(pixels), decoded, out, math.ceil(math.sqrt(2 * len(pixels))))
+    images = to_unit_range(pixels)
+    save_pairs(images, reconstruct(run, images), out, math.ceil(math.sqrt(2 * len(pixels))))
 
 
 KINDS = {

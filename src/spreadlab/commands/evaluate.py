@@ -1,6 +1,7 @@
 """Score a run, or a folder of images, by FID, KID, precision and recall.
 
-With no options, a run is scored as its own record was. The result is printed as JSON.
+With no options, a run is scored as its own record was, and two folders as pytorch-fid scores them.
+Either side can be an .npz file of pytorch-fid's statistics. The result is printed as JSON.
 """
 
 import argparse
@@ -18,18 +19,22 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--reference",
         type=user_path,
-        help="the real images: a folder, mnist, celeba, or a run whose data to use; "
+        help="the real images: a folder, an .npz file, mnist, celeba, or a run whose data to use; "
         "default: the data of the run that is scored",
     )
     parser.add_argument(
         "--split", choices=("train", "validation", "test"), help="default: the run's, or test"
     )
-    parser.add_argument("--samples", type=count, help="default: the run's, or up to 10,000")
+    parser.add_argument(
+        "--samples",
+        type=count,
+        help="default: the run's; all of a folder, or 10,000 if its images are resized",
+    )
     parser.add_argument("--references", type=count, help="default: the run's, or all")
     parser.add_argument(
         "--size",
         type=whole_number(8, 512),
-        help="the side to which two folders' images are both fitted; default: 64",
+        help="crop and resize both folders' images to this side; default: leave them as they are",
     )
     parser.add_argument(
         "--weights",

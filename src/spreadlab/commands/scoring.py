@@ -1,24 +1,39 @@
 """What `spreadlab-evaluate` measures."""
 
+import io
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from spreadlab.commands import sources
+from spreadlab.commands.pictures import Pictures
+from spreadlab.commands.statistics import is_statistics, read_statistics
 from spreadlab.data import ImageSet
 from spreadlab.data.images import Pixels, fixed_subset, to_pixels
 from spreadlab.errors import InputError
-from spreadlab.metrics.fid import cached_features, compare, describe_pipeline
+from spreadlab.metrics.fid import (
+    Features,
+    Moments,
+    cached_features,
+    compare,
+    describe_pipeline,
+    moments,
+)
+from spreadlab.metrics.frechet import frechet_distance
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.config import build, compose
 from spreadlab.training.devices import choose_hardware
 
 DATA_SETS = ("mnist", "celeba")
 USUAL = {"split": "test", "samples": 10_000, "references": None, "seed": 0}
-USUAL_SIZE = 64
+LEAST_TO_CACHE = 100  # or a folder of mixed sizes would leave a file for each picture
+
+Side = Pixels | Pictures | Moments  # one of the two things that are compared
 
 
 def score(request: Namespace) -> dict[str, Any]:
@@ -28,46 +43,82 @@ def score(request: Namespace) -> dict[str, Any]:
         run = sources.load_generator(request.source, device, request.trust_code)
     if not run and not request.reference:
         raise InputError(
-            f"{request.source} is not a run, so it needs --reference: a folder, mnist or celeba."
+            f"{request.source} is not a run, so it needs --reference: a folder, an .npz file of "
+            "statistics, mnist or celeba."
         )
     settings = run.record["settings"] if run else {}
     own = USUAL | settings.get("fid", {}) | {"seed": settings.get("seed", 0)}
     split, count, most, seed = (
         own[key] if vars(request)[key] is None else vars(request)[key] for key in USUAL
     )
-    paths = sources.usual_paths()
-    inception = InceptionFeatures(request.weights or paths.fid.weights, device)
+    paths, reference = sources.usual_paths(), request.reference or request.source
+    inception = None
+    if not (is_statistics(request.source) and is_statistics(reference)):
+        inception = InceptionFeatures(request.weights or paths.fid.weights, device)
 
-    reference = request.reference or request.source
     data = _data_set(reference, request.data, request.trust_code)
     shape = _common_shape(settings.get("image_shape"), data, request.size)
-    if not run:
-        generated = sources.pictures_in(request.source, shape, count, seed)
-        _require_two(generated, request.source)
-    if data:
-        real = fixed_subset(data.splits[split], most)
-    else:
-        real = sources.pictures_in(reference, shape, most, seed=0)
+    real = fixed_subset(data.splits[split], most) if data else _open(reference, shape, most, 0)
     _require_two(real, f"The {split} split" if data else reference)
+    generated: Side
     if run:
         batches = sources.drawn(run, count, seed, request.prior)
         generated = np.concatenate([to_pixels(batch) for batch in batches])
+    else:  # with no shape to fit, pytorch-fid's protocol applies, which takes every picture
+        generated = _open(request.source, shape, count if shape else request.samples, seed)
+        _require_two(generated, request.source)
 
-    features = cached_features(inception, real, Path(paths.cache_dir).expanduser())
-    return compare(inception(generated, label="FID: samples"), features) | {
+    return _inception_scores(inception, generated, real, Path(paths.cache_dir).expanduser()) | {
         "protocol": {
             "split": split if data else None,
-            "samples": len(generated),
-            "references": len(real),
+            "samples": _count(generated),
+            "references": _count(real),
             "seed": seed,
             "image_shape": shape,
-            **describe_pipeline(inception),
+            **(describe_pipeline(inception) if inception else {}),
         }
     }
 
 
+def _inception_scores(
+    inception: Any, generated: Side, real: Side, cache_dir: Path
+) -> dict[str, Any]:
+    """All four scores of two sets of images. Statistics allow only FID."""
+
+    def remembered(pixels: Pixels, label: str) -> Features:
+        if isinstance(real, Pictures) and len(pixels) < LEAST_TO_CACHE:
+            return inception(pixels, label=label)
+        return cached_features(inception, pixels, cache_dir, label)
+
+    ours = _features(generated, inception, "FID: samples")
+    theirs = _features(real, remembered, "FID: reference")
+    if not isinstance(ours, tuple) and not isinstance(theirs, tuple):
+        return compare(ours, theirs)
+    first, second = (side if isinstance(side, tuple) else moments(side) for side in (ours, theirs))
+    return {"fid": frechet_distance(*first, *second)}
+
+
+def _features(side: Side, network: Callable[..., Features], label: str) -> Features | Moments:
+    """The features of images. Statistics stay as they are."""
+    if isinstance(side, tuple):
+        return side
+    if not isinstance(side, Pictures):
+        return network(side, label=label)
+    parts = []
+    with tqdm(total=len(side), desc=label, unit="image", disable=None) as progress:
+        for batch in side.batches():
+            with redirect_stderr(io.StringIO()):  # one progress bar, and not one for each batch
+                parts.append(network(batch, label=label))
+            progress.update(len(batch))
+    return np.concatenate(parts)
+
+
+def _open(path: Path, shape: list[int] | None, most: int | None, seed: int) -> Side:
+    return read_statistics(path) if is_statistics(path) else Pictures(path, shape, most, seed)
+
+
 def _data_set(reference: Path, moved_to: Path | None, trust_code: bool) -> ImageSet | None:
-    """None for a plain folder, which has no splits."""
+    """None for a plain folder or statistics, which have no splits."""
     if sources.is_run(reference):
         return sources.data_of(reference, moved_to, trust_code)
     if str(reference) in DATA_SETS and not reference.exists():
@@ -78,11 +129,14 @@ def _data_set(reference: Path, moved_to: Path | None, trust_code: bool) -> Image
 
 def _common_shape(
     of_run: Sequence[int] | None, data: ImageSet | None, size: int | None
-) -> list[int]:
-    """Resizing either side alone would move the FID by more than most models differ."""
+) -> list[int] | None:
+    """The shape to which folders are fitted, or None if their pictures are left as they are.
+
+    Resizing either side alone would move the FID by more than most models differ.
+    """
     shapes = [list(shape) for shape in (of_run, data and data.image_shape) if shape]
     if not shapes:
-        return [3, size or USUAL_SIZE, size or USUAL_SIZE]
+        return [3, size, size] if size else None
     if shapes[0] != shapes[-1]:
         raise InputError(
             f"The run draws images of shape {shapes[0]}, but the reference's are {shapes[-1]}."
@@ -92,6 +146,10 @@ def _common_shape(
     return shapes[0]
 
 
-def _require_two(pixels: Pixels, where: object) -> None:
-    if len(pixels) < 2:
-        raise InputError(f"{where} has {len(pixels)} images, and a score needs at least 2.")
+def _count(side: Side) -> int | None:
+    return None if isinstance(side, tuple) else len(side)
+
+
+def _require_two(side: Side, where: object) -> None:
+    if (count := _count(side)) in (0, 1):
+        raise InputError(f"{where} has {count} images, and a score needs at least 2.")

@@ -1,21 +1,17 @@
-"""Where the commands get images: a run's model, its data, or a folder."""
+"""Where the commands get images: a run's model, or its data."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
 from omegaconf import DictConfig
 from torch import Tensor
 from tqdm import tqdm
 
 from spreadlab.data import ImageSet
-from spreadlab.data.folder import cached_pictures
-from spreadlab.data.image_files import find_pictures
-from spreadlab.data.images import Pixels
 from spreadlab.delta_vae import Autoencoder, PriorSampler, Sampler
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
@@ -97,10 +93,3 @@ def data_of(folder: Path, moved_to: Path | None = None, trust_code: bool = False
     if data.fingerprint != fingerprint:
         log.warning("The data have changed since %s was trained.", folder)
     return data
-
-
-def pictures_in(folder: Path, image_shape: Sequence[int], most: int | None, seed: int) -> Pixels:
-    """At most `most` of a folder's pictures, chosen at random, as the models would see them."""
-    files = find_pictures(folder)
-    rows = np.sort(np.random.RandomState(seed).permutation(len(files))[:most])
-    return cached_pictures([files[row] for row in rows], usual_paths().cache_dir, image_shape)[0]
