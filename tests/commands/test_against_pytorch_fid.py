@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from pytorch_fid import fid_score
 
-from spreadlab.commands import evaluate, sources
+from spreadlab.commands import evaluate, scoring, sources
 from spreadlab.commands.pictures import Pictures
 from spreadlab.data.images import to_unit_range
 from spreadlab.metrics.inception import InceptionFeatures
@@ -63,8 +63,9 @@ def scores(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.filterwarnings("ignore:Palette images")  # from pytorch-fid
 def test_folders_and_statistics_score_as_in_pytorch_fid(network, capsys, monkeypatch):
-    monkeypatch.setattr("spreadlab.commands.scoring.USUAL", evaluate_defaults(samples=5))
+    monkeypatch.setitem(scoring.USUAL, "samples", 5)  # which must limit only resized folders
     statistics = []
     for seed, name in enumerate("ab"):
         fill(name, seed)
@@ -79,11 +80,6 @@ def test_folders_and_statistics_score_as_in_pytorch_fid(network, capsys, monkeyp
     shrunk = scores(capsys, "a", "--reference", "b", "--size", "32", "--samples", "15")
     assert shrunk["fid"] != pytest.approx(expected, rel=0.01)
     assert not Path(os.environ["SPREADLAB_CACHE"]).exists()
-
-
-def evaluate_defaults(samples):
-    """A low limit on a resized folder, which must not apply to one that is left as it is."""
-    return {"split": "test", "samples": samples, "references": None, "seed": 0}
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def score(request: Namespace) -> dict[str, Any]:
 def _inception_scores(
     inception: Any, generated: Side, real: Side, cache_dir: Path
 ) -> dict[str, Any]:
-    """All four scores of two sets of images. Statistics allow only FID."""
+    """All four scores, or only FID of statistics. Two sets of those need no `inception`."""
 
     def remembered(pixels: Pixels, label: str) -> Features:
         if isinstance(real, Pictures) and len(pixels) < LEAST_TO_CACHE:
