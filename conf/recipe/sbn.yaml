@@ -7,6 +7,9 @@ defaults:
 
 family: spreadlab.vimco.experiment.BeliefNetExperiment
 
+data:
+  binary: true # for data=npy
+
 schedule:
   _target_: spreadlab.vimco.Schedule
   epochs: 1000

@@ -2,11 +2,12 @@
 
 import logging
 import time
+from functools import cached_property
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from spreadlab.data.images import fixed_subset
+from spreadlab.data.images import ImageSet, fixed_subset
 from spreadlab.data.modules import ImageDataModule, require_two_a_rank
 from spreadlab.delta_vae import building, evaluation, pictures, scoring
 from spreadlab.errors import require_choice, require_count
@@ -35,6 +36,8 @@ class DeltaVAEExperiment(Experiment):
         require_count("first_stage.epochs", cfg.first_stage.epochs, at_least=0)
         schedule = build(cfg.schedule)
         require_two_a_rank(schedule.batch_size, hardware.world_size)
+        if cfg.image_shape is None:  # only the data can say
+            cfg.image_shape = list(self.data.image_shape)
         self.module = building.build_module(cfg, schedule, hardware)
         first_module = building.build_first_stage(cfg, schedule, hardware)
         self.sampler = building.build_sampler(cfg, self.module.model)
@@ -50,6 +53,10 @@ class DeltaVAEExperiment(Experiment):
         turns = self.module.alternation
         epochs = first_epochs + (turns.length(schedule.epochs) if turns else schedule.epochs)
         self.training = Training(cfg.experiment, self.module, batches, epochs)
+
+    @cached_property
+    def data(self) -> ImageSet:
+        return load_images(self.cfg)
 
     def fingerprints(self) -> dict[str, str]:
         weights = {"FID weights": self.fid.inception.sha256} if self.fid else {}
@@ -100,8 +107,8 @@ class DeltaVAEExperiment(Experiment):
         """The Inception weights come before the images, whose cache takes longer."""
         fid, device = self.cfg.fid, self.hardware.device
         inception = scoring.load_inception(fid, device) if fid.enabled is True else None
-        self.data = load_images(self.cfg)
-        if fid.enabled == "auto" and scoring.has_enough_for_fid(self.data, fid.split):
+        data = self.data
+        if fid.enabled == "auto" and scoring.has_enough_for_fid(data, fid.split):
             inception = scoring.load_inception(fid, device)
         self.fid = inception and FID(
             inception, self.data, fid.split, fid.samples, fid.references, self.cfg.cache_dir

@@ -1,5 +1,6 @@
 """The Fréchet Inception distance and the scores beside it, under one recorded protocol."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -100,14 +101,16 @@ def cached_features(
 ) -> Features:
     name = digest([fingerprint(pixels), inception.sha256, _pipeline_of(inception)])
     path = cache_dir / f"inception-{name}.npy"
+    unreadable = (FileNotFoundError, EOFError, ValueError)  # absent, or cut short in a copy
+    with suppress(*unreadable):  # without the lock, so that a read-only cache serves
+        return np.load(path)
     with lock_for(path):
-        try:
+        with suppress(*unreadable):
             return np.load(path)
-        except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short in a copy
-            features = inception(pixels, label=label)
-            with atomic_write(path) as file:
-                np.save(file, features)
-            return features
+        features = inception(pixels, label=label)
+        with atomic_write(path) as file:
+            np.save(file, features)
+        return features
 
 
 def _pipeline_of(inception: InceptionFeatures) -> str:

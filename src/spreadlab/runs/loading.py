@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError
@@ -41,6 +42,36 @@ class Run:
         if self.sampler:
             return self.sampler.sample(self.model, n, seed)
         return self.model.sample(n, seed)
+
+    def encode(self, x: Tensor | ArrayLike) -> Tensor:
+        """The codes (N, Z) of images: a δ-VAE's posterior means, or a belief net's probabilities.
+
+        Arguments:
+            x: Floats in [0, 1] or bytes, shaped (N, C, H, W) or (N, H, W, C).
+        """
+        from spreadlab import inference  # it imports this module, and the model families
+
+        return inference.encode(self, x)
+
+    def reconstruct(self, x: Tensor | ArrayLike) -> Tensor:
+        """The images (N, C, H, W) in [0, 1] that the model makes of `x`, given as to `encode`."""
+        from spreadlab import inference
+
+        return inference.reconstruct(self, x)
+
+    def log_likelihood(self, x: Tensor | ArrayLike, samples: int = 100, seed: int = 0) -> Tensor:
+        """Estimate each image's log-likelihood in nats, (N,), by importance sampling.
+
+        A δ-VAE's is the spread log-likelihood: E log p̃(y), over the spread image y = f(x) + noise.
+
+        Arguments:
+            x: Images, as for `encode`.
+            samples: Codes drawn from the encoder. The estimate is too low, and less so with more.
+            seed: The same seed gives the same estimates.
+        """
+        from spreadlab import inference
+
+        return inference.log_likelihood(self, x, samples, seed)
 
     def build(self, section: dict[str, Any], given: type | None = None, **offered: object) -> Any:
         """A part from a section of the settings, as the `given` class if there is one."""

@@ -24,6 +24,7 @@ TRAINING_SETTINGS = {
 }
 ADDED_SETTINGS = TRAINING_SETTINGS | {
     "averaging.power": None,
+    "data.binary": True,
     "data.decimal": None,
     "data.rate": None,
     "fid.exact": True,
@@ -34,11 +35,14 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
 }
 ADDED_MEASUREMENTS = ("inspection.samples",)  # runs from before these have no value to compare
 ADDED_FINGERPRINTS = ("file",)
+RENAMED_LOADERS = {"spreadlab.data.binary.load_binary_array": "spreadlab.data.load_array"}
 
 
 def migrate_settings(stored: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
     """`stored`, with those of `current`'s keys that were added since. Both are flat."""
     added = ADDED_SETTINGS | {key: current.get(key) for key in ADDED_MEASUREMENTS}
+    if loader := RENAMED_LOADERS.get(stored.get("data._target_", "")):
+        stored = stored | {"data._target_": loader}
     return {key: value for key, value in added.items() if key in current} | stored
 
 
