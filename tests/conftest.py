@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from pytorch_fid import inception
 
+from spreadlab.metrics import dino
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.config import compose
 from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint
@@ -30,6 +31,7 @@ TINY = {
 def pytest_configure():
     # The suite runs in two processes, and its tensors are too small to gain from threads.
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["HF_HUB_OFFLINE"] = "1"
     torch.set_num_threads(1)
 
 
@@ -45,6 +47,11 @@ def isolated(tmp_path, monkeypatch):
     def no_network(*args, **kwargs):
         raise OSError("tests do not download")
 
+    def folders_only(model, pretrained=dino._pretrained):
+        if model == dino.MODEL:
+            raise dino.DinoUnavailable("tests do not download.")
+        return pretrained(model)
+
     for name in [name for name in os.environ if name.startswith(("SPREADLAB_", "WANDB_"))]:
         monkeypatch.delenv(name)
     for name in ("SPREADLAB_DATA", "SPREADLAB_CACHE", "TORCH_HOME", "NETRC"):
@@ -55,6 +62,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("torchvision.datasets.MNIST.download", no_network)
     monkeypatch.setattr("torchvision.datasets.CelebA.download", no_network)
     monkeypatch.setattr("torch.hub.download_url_to_file", no_network)
+    monkeypatch.setattr(dino, "_pretrained", folders_only)
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
 
@@ -147,7 +155,7 @@ def row_sums_for_inception(monkeypatch):
     """A quick stand-in for the network, which has tests of its own."""
 
     def build(self, weights, device="cpu", dtype=torch.float32):
-        self.sha256, self.dtype = "stand-in", dtype
+        self.sha256, self.pipeline = "stand-in", f"row sums in {dtype}"
 
     def row_sums(self, pixels, label):
         return pixels.sum(axis=(2, 3), dtype="float32") / 1000

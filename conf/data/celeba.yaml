@@ -6,3 +6,4 @@ data:
   download: true
   cache_dir: ${cache_dir}
   max_per_split: null
+  resize: lanczos # as in the authors' code; or bilinear

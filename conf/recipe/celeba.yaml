@@ -27,6 +27,8 @@ schedule:
   learning_rate: 1.0e-4
   decay: 0.9 # the learning rate is multiplied by this every decay_steps
   decay_steps: 100000
+  fall: 0.0 # the last share of the steps, over which the rate falls to zero
+  mirror: false # flip half the training images
   validation_images: 1000 # for the curves
 
 alternation: # used if the spread has something to learn
@@ -47,6 +49,10 @@ fid:
   references: null # the whole split
   exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
   prior: true # beside a fitted sampler, score the prior too, which takes as long again
+
+dino: # a second distance, of the same images as FID
+  model: facebook/dinov2-small # a name on Hugging Face, or a folder; null leaves it out
+  size: 112
 
 scales:
   small:

@@ -12,7 +12,8 @@ from pytorch_fid import fid_score, inception
 from spreadlab import frechet_distance
 from spreadlab.data import load_celeba, load_mnist
 from spreadlab.errors import InputError
-from spreadlab.metrics.fid import FID, PIPELINE, cached_features, describe_pipeline, moments
+from spreadlab.metrics.features import cached_features
+from spreadlab.metrics.fid import FID, moments
 from spreadlab.metrics.inception import InceptionFeatures
 
 
@@ -73,8 +74,8 @@ def test_bfloat16_features_are_close_and_never_share_a_cache(
     pixels = digits.splits["test"][:1]
     exact, quick = (cached_features(network, pixels, tmp_path) for network in (ours, rounded))
     assert 0 < np.linalg.norm(quick - exact) < 0.05 * np.linalg.norm(exact)
-    assert describe_pipeline(ours)["pipeline"] == PIPELINE
-    assert describe_pipeline(rounded)["pipeline"].endswith("in bfloat16")
+    assert ours.describe()["pipeline"].endswith("in float32")
+    assert rounded.describe()["pipeline"].endswith("in bfloat16")
 
 
 @pytest.mark.gpu
@@ -88,14 +89,14 @@ class RowSums:
     """Stands in for the network, and counts the images that it is given."""
 
     def __init__(self, sha256="a"):
-        self.sha256, self.dtype, self.seen = sha256, torch.float32, 0
+        self.name, self.pipeline, self.sha256, self.seen = "sums", "", sha256, 0
 
     def __call__(self, pixels, label):
         self.seen += len(pixels)
         return pixels.sum(axis=(2, 3), dtype=np.float32)
 
 
-def test_references_are_cached_by_images_and_weights(digits, tmp_path):
+def test_references_are_cached_by_images_and_weights(digits, tmp_path, monkeypatch):
     def images_processed(data=digits, split="test", references=50, weights="a"):
         network = RowSums(weights)
         FID(network, data, split, 30, references, tmp_path).floor()
@@ -108,9 +109,22 @@ def test_references_are_cached_by_images_and_weights(digits, tmp_path):
     assert images_processed(weights="b") == 30 + 50
     inverted = replace(digits, splits=digits.splits | {"test": 255 - digits.splits["test"]})
     assert images_processed(inverted) == 50
-    for path in tmp_path.glob("*.npy"):
-        path.write_bytes(path.read_bytes()[:200])
-    assert images_processed() == 30 + 50
+    for damage in (lambda data: data[:200], lambda data: data[:400] + bytes(900) + data[1300:]):
+        for path in tmp_path.glob("*.npz"):
+            path.write_bytes(damage(path.read_bytes()))
+        assert images_processed() == 30 + 50
+    monkeypatch.setattr("spreadlab.metrics.features.lock_for", None)  # as in a read-only folder
+    assert images_processed() == 0
+
+
+def test_features_leave_a_callers_choice_of_tf32_alone(ours, digits, monkeypatch):
+    torch.backends.cudnn.conv.fp32_precision = "tf32"  # its default, set the newer way
+    seen = []
+    monkeypatch.setattr(
+        ours, "_run", lambda x: seen.append(torch.backends.cudnn.conv.fp32_precision) or [x]
+    )
+    ours(digits.splits["test"][:1])
+    assert (seen, torch.backends.cudnn.conv.fp32_precision) == (["ieee"], "tf32")
 
 
 def test_the_reference_scores_zero_against_itself(digits, tmp_path):

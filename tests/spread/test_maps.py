@@ -4,13 +4,29 @@ from torch.nn.functional import conv2d
 
 from spreadlab.errors import InputError
 from spreadlab.spread import ResidualMap
-from spreadlab.spread.lipschitz import FourierNorm, ReshapedNorm
+from spreadlab.spread.lipschitz import FourierNorm, ReshapedNorm, spectral_norm
 
 
 def dense_norm(kernel, size):
     shape = (kernel.shape[1], *size)
     basis = torch.eye(shape[0] * size[0] * size[1]).view(-1, *shape)
     return torch.linalg.matrix_norm(conv2d(basis, kernel, padding=1).flatten(1), ord=2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize("shape", [(3, 27), (32, 288), (5, 2), (1, 1)])
+def test_the_spectral_norm_and_its_gradient_are_the_svds(shape, dtype):
+    matrices = torch.randn(4, *shape, dtype=dtype, requires_grad=True)
+    norms = spectral_norm(matrices), torch.linalg.matrix_norm(matrices, ord=2)
+    torch.testing.assert_close(*norms)
+    torch.testing.assert_close(*(torch.autograd.grad(norm.sum(), matrices) for norm in norms))
+
+
+def test_the_spectral_norm_stays_close_when_singular_values_nearly_tie():
+    values = 1 - torch.logspace(-8, -1, 30)[:, None] * torch.arange(32).clamp(max=1)
+    rotation = torch.linalg.qr(torch.randn(32, 32)).Q
+    assert (spectral_norm(rotation * values[:, None]) - 1).abs().max() < 3e-5
+    assert spectral_norm(torch.zeros(2, 3)) == 0
 
 
 @pytest.mark.parametrize("norm", [ReshapedNorm(), FourierNorm()], ids=["reshaped", "fourier"])

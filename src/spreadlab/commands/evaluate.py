@@ -1,4 +1,4 @@
-"""Score a run, or a folder of images, by FID, KID, precision and recall.
+"""Score a run, or a folder of images, by FID, KID, precision, recall and the DINO distance.
 
 With no options, a run is scored as its own record was, and two folders as pytorch-fid scores them.
 Either side can be an .npz file of pytorch-fid's statistics. The result is printed as JSON.
@@ -40,6 +40,15 @@ def parser() -> argparse.ArgumentParser:
         "--weights",
         type=user_path,
         help="the Inception weights; default: $SPREADLAB_FID_WEIGHTS, or the official download",
+    )
+    parser.add_argument(
+        "--dino",
+        metavar="MODEL",
+        help="DINOv2's name on Hugging Face, its folder, or none; "
+        "default: the run's, or facebook/dinov2-small",
+    )
+    parser.add_argument(
+        "--dino-size", type=whole_number(14, 518), help="default: the run's, or 112"
     )
     add_shared_options(parser, default_seed="the run's, or 0")
     return parser

@@ -1,6 +1,7 @@
 """What `spreadlab-evaluate` measures."""
 
 import io
+import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
@@ -16,18 +17,15 @@ from spreadlab.commands.statistics import is_statistics, read_statistics
 from spreadlab.data import ImageSet
 from spreadlab.data.images import Pixels, fixed_subset, to_pixels
 from spreadlab.errors import InputError
-from spreadlab.metrics.fid import (
-    Features,
-    Moments,
-    cached_features,
-    compare,
-    describe_pipeline,
-    moments,
-)
+from spreadlab.metrics.dino import MODEL, SIZE, DinoFeatures, DinoUnavailable
+from spreadlab.metrics.features import Features, cached_features
+from spreadlab.metrics.fid import Moments, compare, distance, moments
 from spreadlab.metrics.frechet import frechet_distance
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.config import build, compose
 from spreadlab.training.devices import choose_hardware
+
+log = logging.getLogger(__name__)
 
 DATA_SETS = ("mnist", "celeba")
 USUAL = {"split": "test", "samples": 10_000, "references": None, "seed": 0}
@@ -52,9 +50,11 @@ def score(request: Namespace) -> dict[str, Any]:
         own[key] if vars(request)[key] is None else vars(request)[key] for key in USUAL
     )
     paths, reference = sources.usual_paths(), request.reference or request.source
-    inception = None
+    inception = dino = None
     if not (is_statistics(request.source) and is_statistics(reference)):
         inception = InceptionFeatures(request.weights or paths.fid.weights, device)
+    if not (is_statistics(request.source) or is_statistics(reference)):
+        dino = _load_dino(request, settings.get("dino", {}), device)
 
     data = _data_set(reference, request.data, request.trust_code)
     shape = _common_shape(settings.get("image_shape"), data, request.size)
@@ -68,34 +68,56 @@ def score(request: Namespace) -> dict[str, Any]:
         generated = _open(request.source, shape, count if shape else request.samples, seed)
         _require_two(generated, request.source)
 
-    return _inception_scores(inception, generated, real, Path(paths.cache_dir).expanduser()) | {
+    sides = generated, real, Path(paths.cache_dir).expanduser()
+    scores = _inception_scores(*_both_features(inception, "FID", *sides))
+    if dino:
+        scores["dino"] = distance(*_both_features(dino, "DINO", *sides))
+    return scores | {
         "protocol": {
             "split": split if data else None,
             "samples": _count(generated),
             "references": _count(real),
             "seed": seed,
             "image_shape": shape,
-            **(describe_pipeline(inception) if inception else {}),
+            **(inception.describe() if inception else {}),
+            "dino": dino and dino.describe(),
         }
     }
 
 
-def _inception_scores(
-    inception: Any, generated: Side, real: Side, cache_dir: Path
-) -> dict[str, Any]:
-    """All four scores, or only FID of statistics. Two sets of those need no `inception`."""
+def _load_dino(request: Namespace, own: dict[str, Any], device: object) -> DinoFeatures | None:
+    """The model that was asked for must load. Without the run's or the usual one, FID suffices."""
+    model = request.dino or own.get("model", MODEL)
+    try:
+        size = request.dino_size or own.get("size", SIZE)
+        return None if model in (None, "none") else DinoFeatures(model, size, device)
+    except DinoUnavailable as error:
+        if request.dino:
+            raise
+        log.warning("There will be no DINO distance: %s", error)
+        return None
 
-    def remembered(pixels: Pixels, label: str) -> Features:
-        if isinstance(real, Pictures) and len(pixels) < LEAST_TO_CACHE:
-            return inception(pixels, label=label)
-        return cached_features(inception, pixels, cache_dir, label)
 
-    ours = _features(generated, inception, "FID: samples")
-    theirs = _features(real, remembered, "FID: reference")
+def _inception_scores(ours: Features | Moments, theirs: Features | Moments) -> dict[str, Any]:
+    """All four scores, or only FID if either side is statistics."""
     if not isinstance(ours, tuple) and not isinstance(theirs, tuple):
         return compare(ours, theirs)
     first, second = (side if isinstance(side, tuple) else moments(side) for side in (ours, theirs))
     return {"fid": frechet_distance(*first, *second)}
+
+
+def _both_features(
+    network: Any, name: str, generated: Side, real: Side, cache_dir: Path
+) -> tuple[Any, Any]:
+    """Those of the real images are cached. Two sets of statistics need no `network`."""
+
+    def remembered(pixels: Pixels, label: str) -> Features:
+        if isinstance(real, Pictures) and len(pixels) < LEAST_TO_CACHE:
+            return network(pixels, label=label)
+        return cached_features(network, pixels, cache_dir, label)
+
+    ours = _features(generated, network, f"{name}: samples")
+    return ours, _features(real, remembered, f"{name}: reference")
 
 
 def _features(side: Side, network: Callable[..., Features], label: str) -> Features | Moments:

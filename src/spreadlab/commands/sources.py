@@ -12,12 +12,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from spreadlab.data import ImageSet
-from spreadlab.delta_vae import Autoencoder, PriorSampler, Sampler
+from spreadlab.delta_vae import Autoencoder, FlowSampler, PriorSampler, Sampler
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
 from spreadlab.runs.config import build, compose
 from spreadlab.runs.directory import CONFIG, FINGERPRINTS
 from spreadlab.runs.loading import Run, allow_imports, load
+from spreadlab.runs.migrations import migrate_data
 from spreadlab.runs.record import RECORD
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ def load_generator(folder: Path, device: torch.device, trust_code: bool) -> Run:
     if not hasattr(run.model, "sample"):
         raise InputError(f"{folder} is a run of {run.record['experiment']}, which draws no images.")
     run.model.to(device)
+    if isinstance(run.sampler, FlowSampler):
+        run.sampler.to(device)
     return run
 
 
@@ -69,7 +72,7 @@ def data_of(folder: Path, moved_to: Path | None = None, trust_code: bool = False
     """The data that a run was trained on. A loader that is not spreadlab's needs `trust_code`."""
     fingerprint = read_mapping(folder / FINGERPRINTS).get("data")
     config = read_mapping(folder / CONFIG)
-    section = config.get("data", {})
+    section = migrate_data(config.get("data", {}))
     target = str(section.get("_target_"))
     # Hydra would build a nested section, and evaluate an interpolation.
     is_plain = not any(isinstance(v, dict | list) or "${" in str(v) for v in section.values())

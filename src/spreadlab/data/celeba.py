@@ -5,6 +5,7 @@ import logging
 import zipfile
 import zlib
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from torchvision.datasets import CelebA
 from spreadlab.data.cache import cached_images
 from spreadlab.data.celeba_files import ImageFile, find_images
 from spreadlab.data.images import SPLITS, ImageSet, Pixels
-from spreadlab.errors import InputError, require_count
+from spreadlab.errors import InputError, require_choice, require_count
 from spreadlab.files import digest, lock_for
 
 log = logging.getLogger(__name__)
@@ -23,14 +24,23 @@ LAST_IDS = (162_770, 182_637, 202_599)  # the official partition, in the order o
 ALIGNED_SIZE = (178, 218)
 CENTRE_CROP = (19, 39, 159, 179)
 SIDE = 64
-PREPROCESSING = "140x140 centre crop, antialiased bilinear resize to 64x64"
+FILTERS = {"lanczos": Image.Resampling.LANCZOS, "bilinear": Image.Resampling.BILINEAR}
 REMEDY = "Get img_align_celeba.zip, and set data.root to the folder that holds it or its images."
 
 
 def load_celeba(
-    root: str | Path, cache_dir: str | Path, download: bool = True, max_per_split: int | None = None
+    root: str | Path,
+    cache_dir: str | Path,
+    download: bool = True,
+    max_per_split: int | None = None,
+    resize: str = "lanczos",
 ) -> ImageSet:
-    """The aligned CelebA images that are present under `root`, split by their ids."""
+    """The aligned CelebA images that are present under `root`, split by their ids.
+
+    `resize` is the filter that shrinks them: "lanczos", as in the authors' code, or "bilinear".
+    """
+    require_choice("data.resize", resize, FILTERS)
+    preprocessing = f"140x140 centre crop, antialiased {resize} resize to 64x64"
     if max_per_split is not None:
         require_count("data.max_per_split", max_per_split)
     root = Path(root).expanduser()
@@ -49,16 +59,17 @@ def load_celeba(
         if not ids[0]:
             raise InputError(f"{root} has no training images, ids up to {LAST_IDS[0]}. {REMEDY}")
         files = [found[i] for split_ids in ids for i in split_ids]
-        name = digest([PREPROCESSING, ids, [file.version for file in files]])
+        name = digest([preprocessing, ids, [file.version for file in files]])
         cache = Path(cache_dir).expanduser() / f"celeba-{name}.bin"
-        pixels, checksum = cached_images(cache, files, _decode, (SIDE, SIDE, 3))
+        decode = partial(_decode, resize=FILTERS[resize])
+        pixels, checksum = cached_images(cache, files, decode, (SIDE, SIDE, 3))
 
     counts = [len(split_ids) for split_ids in ids]
     return ImageSet(
         name="celeba",
         splits=dict(zip(SPLITS, np.split(pixels, np.cumsum(counts[:-1])), strict=True)),
         fingerprint=digest([checksum, counts]),
-        preprocessing=PREPROCESSING,
+        preprocessing=preprocessing,
         complete=len(pixels) == LAST_IDS[-1],
         shareable=False,
     )
@@ -76,7 +87,7 @@ def _download(root: Path) -> None:
         ) from error
 
 
-def _decode(file: ImageFile) -> Pixels:
+def _decode(file: ImageFile, resize: Image.Resampling) -> Pixels:
     try:
         with Image.open(io.BytesIO(file.read())) as image:
             if image.size != ALIGNED_SIZE:
@@ -93,4 +104,4 @@ def _decode(file: ImageFile) -> Pixels:
         Image.DecompressionBombError,
     ) as e:
         raise InputError(f"{file.location} is not a readable image. Replace or delete it.") from e
-    return np.asarray(face.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return np.asarray(face.resize((SIDE, SIDE), resize))

@@ -33,6 +33,7 @@ class ImageDataModule(LightningDataModule):
         batch_size: Of a whole batch. Under DDP, each rank gets its part of it.
         steps_per_epoch: By default, one pass. Passes run on across the ends of epochs.
         held_out: The images of each validation loader, which every rank reads whole.
+        mirror: Flip half the training images, at random, from left to right.
     """
 
     trainer: Trainer
@@ -45,9 +46,10 @@ class ImageDataModule(LightningDataModule):
         seed: int = 0,
         held_out: Sequence[Pixels] = (),
         held_out_batch_size: int = 250,
+        mirror: bool = False,
     ):
         super().__init__()
-        self.data = data
+        self.data, self.mirror = data, mirror
         self.batch_size, self.steps_per_epoch, self.seed = batch_size, steps_per_epoch, seed
         self.held_out, self.held_out_batch_size = held_out, held_out_batch_size
 
@@ -69,6 +71,8 @@ class ImageDataModule(LightningDataModule):
 
     def _next_batch(self, _: int) -> Tensor:
         images = self.stream[self.trainer.global_step]
+        if self.mirror:
+            images = images.where(torch.rand_like(images[:, :1, :1, :1]) < 0.5, images.flip(3))
         return torch.rand_like(images).lt_(images) if self.data.binarise_afresh else images
 
     def _in_order(self, pixels: Pixels) -> Batches:
@@ -91,6 +95,28 @@ class FullBatchDataModule(LightningDataModule):
 
     def val_dataloader(self) -> list[Batches]:
         return []
+
+
+class RandomRowsDataModule(LightningDataModule):
+    """Batches of `points` (N, D), drawn with replacement, and `held_out` as one batch."""
+
+    trainer: Trainer
+
+    def __init__(self, points: Tensor, held_out: Tensor, batch_size: int, steps_per_epoch: int):
+        super().__init__()
+        self.points, self.held_out = points, held_out
+        self.batch_size, self.steps_per_epoch = batch_size, steps_per_epoch
+
+    def train_dataloader(self) -> Batches:
+        points = self.points.to(self.trainer.strategy.root_device)
+        size = (-(-self.batch_size // self.trainer.world_size),)
+        return Batches(
+            self.steps_per_epoch,
+            lambda _: points[torch.randint(len(points), size, device=points.device)],
+        )
+
+    def val_dataloader(self) -> list[Batches]:
+        return [Batches(1, lambda _: self.held_out)] if len(self.held_out) else []
 
 
 def require_two_a_rank(batch_size: int, world_size: int) -> None:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from spreadlab.delta_vae.flow import FlowSampler
 from spreadlab.delta_vae.model import DeltaVAE, Objective, Terms
 from spreadlab.delta_vae.networks import Autoencoder, ConvAutoencoder, MLPAutoencoder
 from spreadlab.delta_vae.objectives import (
@@ -10,7 +11,7 @@ from spreadlab.delta_vae.objectives import (
     PerturbationObjective,
     PlainVAEObjective,
 )
-from spreadlab.delta_vae.residual_networks import ResidualAutoencoder
+from spreadlab.delta_vae.residual_networks import ResidualAutoencoder, SpatialAutoencoder
 from spreadlab.delta_vae.samplers import MixtureSampler, PriorSampler, Sampler
 from spreadlab.delta_vae.schedule import AlternateEpochs, AlternateSteps, Schedule
 from spreadlab.lazy import lazy_names
@@ -26,6 +27,7 @@ __all__ = [
     "DeltaVAE",
     "DeltaVAEModule",
     "ElboObjective",
+    "FlowSampler",
     "MLPAutoencoder",
     "MixtureSampler",
     "Objective",
@@ -36,6 +38,7 @@ __all__ = [
     "ResidualAutoencoder",
     "Sampler",
     "Schedule",
+    "SpatialAutoencoder",
     "Terms",
 ]
 

@@ -58,15 +58,17 @@ def tangent_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
     return dict(zip(("tangent_share", "tangent_share_random"), shares.tolist(), strict=True))
 
 
-def fit_sampler(sampler: Sampler, vae: DeltaVAE, training: Pixels, seed: int) -> None:
-    """To one draw from q for each image: the very codes that the decoder was trained on."""
+def codes_of(vae: DeltaVAE, pixels: Pixels, seed: int, mirror: bool = False) -> Tensor:
+    """One draw from q for each image, and with `mirror` one for its reflection: (N or 2N, Z).
 
-    def codes(limit: int | None) -> Tensor:
-        with measuring(vae, seed) as device:
-            batches = batches_of(fixed_subset(training, limit), BATCH_SIZE, device)
-            return torch.cat([draw_codes(*vae.posterior(images)) for images in batches]).cpu()
-
-    sampler.fit(codes, seed)
+    For training images, these are the very codes that the decoder was trained on.
+    """
+    codes = [torch.empty(0, vae.model.latent_dim)]
+    with measuring(vae, seed) as device:
+        for images in batches_of(pixels, BATCH_SIZE, device):
+            for view in (images, images.flip(3)) if mirror else (images,):
+                codes.append(draw_codes(*vae.posterior(view)).cpu())
+    return torch.cat(codes)
 
 
 def sample_pixels(model: Autoencoder, n: int, seed: int, sampler: Sampler | None = None) -> Pixels:

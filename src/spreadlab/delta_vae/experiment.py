@@ -1,4 +1,4 @@
-"""A δ-VAE's run: its parts and inputs, its two stages, and its final evaluation."""
+"""A δ-VAE's run: its parts and inputs, its stages, and its final evaluation."""
 
 import logging
 import time
@@ -6,13 +6,16 @@ from functools import cached_property
 from pathlib import Path
 
 from omegaconf import DictConfig
+from torch import Tensor
 
 from spreadlab.data.images import ImageSet, fixed_subset
-from spreadlab.data.modules import ImageDataModule, require_two_a_rank
+from spreadlab.data.modules import ImageDataModule, RandomRowsDataModule, require_two_a_rank
 from spreadlab.delta_vae import building, evaluation, pictures, scoring
+from spreadlab.delta_vae.flow import FlowSampler
+from spreadlab.delta_vae.flow_module import FlowModule
+from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.errors import require_choice, require_count
 from spreadlab.metrics.copies import check_copies
-from spreadlab.metrics.fid import FID
 from spreadlab.metrics.sharpness import sharpness
 from spreadlab.runs.config import build
 from spreadlab.runs.experiment import Experiment, Outcome
@@ -25,7 +28,6 @@ log = logging.getLogger(__name__)
 
 class DeltaVAEExperiment(Experiment):
     uses_gradients = True
-    length_key = "schedule.epochs"
 
     def __init__(self, cfg: DictConfig, hardware: Hardware):
         super().__init__(cfg, hardware)
@@ -35,6 +37,8 @@ class DeltaVAEExperiment(Experiment):
         require_count("inspection.samples", cfg.inspection.samples)
         require_count("first_stage.epochs", cfg.first_stage.epochs, at_least=0)
         schedule = build(cfg.schedule)
+        # A falling rate depends on the run's length, so such a run cannot be extended.
+        self.length_key = None if schedule.fall else "schedule.epochs"
         require_two_a_rank(schedule.batch_size, hardware.world_size)
         if cfg.image_shape is None:  # only the data can say
             cfg.image_shape = list(self.data.image_shape)
@@ -44,9 +48,14 @@ class DeltaVAEExperiment(Experiment):
         self.initial_statistics = evaluation.spread_statistics(self.module.vae)
         self._fetch_inputs()
 
-        curves = fixed_subset(self.data.splits["validation"], schedule.validation_images)
+        self.curve_images = fixed_subset(self.data.splits["validation"], schedule.validation_images)
         batches = ImageDataModule(
-            self.data, schedule.batch_size, schedule.steps_per_epoch, cfg.seed, [curves]
+            self.data,
+            schedule.batch_size,
+            schedule.steps_per_epoch,
+            cfg.seed,
+            held_out=[self.curve_images],
+            mirror=schedule.mirror,
         )
         if first_epochs := cfg.first_stage.epochs:
             self.first_stage = Training(self.data.name, first_module, batches, first_epochs)
@@ -58,37 +67,43 @@ class DeltaVAEExperiment(Experiment):
     def data(self) -> ImageSet:
         return load_images(self.cfg)
 
+    def last_stage(self) -> Training | None:
+        if not isinstance(flow := self.sampler, FlowSampler):
+            return None
+        held_out = evaluation.codes_of(self._trained_vae(), self.curve_images, self.cfg.seed)
+        codes = RandomRowsDataModule(
+            self._training_codes(flow.images), held_out, flow.batch_size, flow.steps_per_epoch
+        )
+        self.flow_module = FlowModule(flow, self.hardware)
+        return Training("flow", self.flow_module, codes, flow.epochs)
+
     def fingerprints(self) -> dict[str, str]:
-        weights = {"FID weights": self.fid.inception.sha256} if self.fid else {}
+        weights = {f"{judge.name.upper()} weights": judge.network.sha256 for judge in self.judges}
         return {"data": self.data.fingerprint} | weights
 
     def fill_caches(self) -> None:
-        if self.fid:
-            self.fid.floor()
+        for judge in self.judges:
+            judge.floor()
 
     def scores(self) -> dict[str, str]:
-        names = scoring.HELD_OUT_SCORES + (scoring.FID_SCORES if self.fid else ())
-        return dict.fromkeys(names, self.cfg.fid.split)
+        names = [name for judge in self.judges for name in scoring.SAMPLE_SCORES[judge.name]]
+        return dict.fromkeys([*scoring.HELD_OUT_SCORES, *names], self.cfg.fid.split)
 
     def evaluate(self, folder: Path) -> Outcome:
-        cfg, vae, sampler = self.cfg, self.module.vae, self.sampler
+        cfg, vae, sampler = self.cfg, self._trained_vae(), self.sampler
         training, held_out = self.data.splits["train"], self.data.splits[cfg.fid.split]
-        vae.model = self.module.model
-        vae.to(self.hardware.device)
-        started = time.monotonic()
-        evaluation.fit_sampler(sampler, vae, training, cfg.seed)
+        seconds = self._fit_sampler()
         provenance = {
             "data": self.data.describe() | {"held_out_split": cfg.fid.split},
-            "fid": self.fid.protocol() if self.fid else None,
-            "sampler_seconds": round(time.monotonic() - started, 1),
+            **dict.fromkeys(scoring.SAMPLE_SCORES),
+            **{judge.name: judge.protocol() for judge in self.judges},
+            "sampler_seconds": round(seconds, 1),
         }
 
         samples = evaluation.sample_pixels(vae.model, cfg.inspection.samples, cfg.seed, sampler)
         copies = check_copies(samples, training, held_out, self.hardware.device)
-        metrics = {}
-        if self.fid:
-            metrics = scoring.fid_scores(self.fid, vae.model, sampler, cfg.seed, cfg.fid.prior)
-        metrics |= {
+        metrics = {
+            **scoring.sample_scores(self.judges, vae.model, sampler, cfg.seed, cfg.fid.prior),
             **copies.metrics,
             "sharpness": sharpness(samples),
             "sharpness_real": sharpness(fixed_subset(training, len(samples))),
@@ -103,15 +118,32 @@ class DeltaVAEExperiment(Experiment):
             metrics, shown, provenance, sampler=sampler if sampler.state_dict() else None
         )
 
+    def _trained_vae(self) -> DeltaVAE:
+        """With the averaged weights, if the run has them."""
+        self.module.vae.model = self.module.model
+        return self.module.vae.to(self.hardware.device)
+
+    def _training_codes(self, limit: int | None) -> Tensor:
+        images, cfg = fixed_subset(self.data.splits["train"], limit), self.cfg
+        return evaluation.codes_of(self._trained_vae(), images, cfg.seed, cfg.schedule.mirror)
+
+    def _fit_sampler(self) -> float:
+        """Returns the seconds that it took. A flow has been trained already, as the last stage."""
+        if isinstance(self.sampler, FlowSampler):
+            self.sampler.to(self.hardware.device)
+            return self.flow_module.seconds
+        started = time.monotonic()
+        self.sampler.fit(self._training_codes, self.cfg.seed)
+        return time.monotonic() - started
+
     def _fetch_inputs(self) -> None:
-        """The Inception weights come before the images, whose cache takes longer."""
+        """The judges' weights come before the images, whose cache takes longer."""
         fid, device = self.cfg.fid, self.hardware.device
-        inception = scoring.load_inception(fid, device) if fid.enabled is True else None
+        networks = scoring.load_networks(self.cfg, device) if fid.enabled is True else {}
         data = self.data
         if fid.enabled == "auto" and scoring.has_enough_for_fid(data, fid.split):
-            inception = scoring.load_inception(fid, device)
-        self.fid = inception and FID(
-            inception, self.data, fid.split, fid.samples, fid.references, self.cfg.cache_dir
-        )
+            networks = scoring.load_networks(self.cfg, device)
+        protocol = data, fid.split, fid.samples, fid.references, self.cfg.cache_dir
+        self.judges = [score(network, *protocol) for score, network in networks.items()]
         if not len(self.data.splits[fid.split]):
             log.warning("There are no %s images, so there will be no held-out bound.", fid.split)

@@ -11,8 +11,8 @@ from spreadlab.delta_vae.averaging import WeightAverage
 from spreadlab.delta_vae.evaluation import spread_statistics
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.networks import Autoencoder
-from spreadlab.delta_vae.schedule import AlternateSteps, Alternation, Phase
-from spreadlab.errors import require_count, require_positive
+from spreadlab.delta_vae.schedule import AlternateSteps, Alternation, Phase, falling
+from spreadlab.errors import InputError, require_count, require_fraction, require_positive
 from spreadlab.grids import save_samples
 from spreadlab.modes import frozen
 from spreadlab.training.checkpoints import Checkpoint
@@ -33,6 +33,7 @@ class DeltaVAEModule(TrainingModule):
     Arguments:
         vae: The model, which is trained in place.
         learning_rate: Of the networks. It is multiplied by `decay` every `decay_steps` steps.
+        fall: The last share of the Trainer's steps, over which the rate falls linearly to zero.
         alternation: When it is the turn of a spread with parameters. None holds it fixed.
         averaging_power: A number p makes `model` the mean of the networks over training, with
             step t weighted as t^p.
@@ -49,6 +50,7 @@ class DeltaVAEModule(TrainingModule):
         *,
         decay: float = 1.0,
         decay_steps: int = 100_000,
+        fall: float = 0.0,
         alternation: Alternation | None = EVERY_STEP,
         averaging_power: float | None = None,
         optimiser: OptimiserFactory = torch.optim.Adam,
@@ -58,7 +60,8 @@ class DeltaVAEModule(TrainingModule):
         require_positive("learning_rate", learning_rate)
         require_positive("decay", decay)
         require_count("decay_steps", decay_steps)
-        self.vae = vae
+        require_fraction("fall", fall)
+        self.vae, self.fall = vae, fall
         self.learning_rate, self.decay, self.decay_steps = learning_rate, decay, decay_steps
         self.alternation = alternation if vae.spread_parameters() else None
         self.average = (
@@ -70,7 +73,11 @@ class DeltaVAEModule(TrainingModule):
         return self.average.model if self.average else self.vae.model
 
     def rate_at(self, step: int) -> float:
-        return self.learning_rate * self.decay ** (step // self.decay_steps)
+        rate = self.learning_rate * self.decay ** (step // self.decay_steps)
+        if self.fall:
+            start = self._inherited("steps")
+            rate *= falling(step - start, self._last_step - start, self.fall)
+        return rate
 
     def configure_optimizers(self) -> list[Optimizer]:
         new = self.new_optimiser
@@ -80,6 +87,9 @@ class DeltaVAEModule(TrainingModule):
         return optimisers
 
     def on_train_start(self) -> None:
+        self._last_step = int(self.trainer.estimated_stepping_batches) if self.fall else 0
+        if self._last_step < 0:
+            raise InputError("A rate that falls needs an end: give the Trainer max_steps.")
         spread = self.vae.noise, self.vae.map
         self._learned_spread = [part for part in spread if list(part.parameters())]
         self._measure = self.hardware.compiled(self._measure_eagerly)

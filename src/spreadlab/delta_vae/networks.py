@@ -27,13 +27,14 @@ class Autoencoder(Part, nn.Module):
     """A Gaussian encoder q(z|y) and a deterministic decoder g(z), with the prior N(0, I).
 
     `trunk` maps images to `features` numbers each, and `decoder` maps codes to logits. The
-    encoder's variance is a "diagonal" that depends on the input, or one learned "scalar".
+    encoder's variance is a "diagonal" that depends on the input, or one learned "scalar". With
+    `features=None`, the trunk itself gives q's means and then its log-variances.
     """
 
     def __init__(
         self,
         trunk: nn.Module,
-        features: int,
+        features: int | None,
         decoder: nn.Module,
         latent_dim: int,
         encoder_variance: str = "diagonal",
@@ -41,8 +42,9 @@ class Autoencoder(Part, nn.Module):
         super().__init__()
         require_choice("encoder_variance", encoder_variance, VARIANCE_HEADS)
         self.latent_dim = latent_dim
-        head = VARIANCE_HEADS[encoder_variance](features, 2 * latent_dim)
-        self.encoder = nn.Sequential(trunk, head)
+        self.encoder = nn.Sequential(trunk)
+        if features is not None:
+            self.encoder.append(VARIANCE_HEADS[encoder_variance](features, 2 * latent_dim))
         self.decoder = decoder
         self._compute_dtype = torch.float32
 
@@ -130,8 +132,9 @@ class MLPAutoencoder(Autoencoder):
 class ConvAutoencoder(Autoencoder):
     """Appendix I: four 5 × 5 layers each way, with `width` channels nearest the image.
 
-    The decoder starts from an eighth of the image's size, 8 × 8 for CelebA. The appendix prints
-    10 × 10, from which three doublings cannot reach 64 × 64.
+    The "paper" `decoder` starts from an eighth of the image's size, 8 × 8 for CelebA. The appendix
+    prints 10 × 10, from which three doublings cannot reach 64 × 64. The "authors" one is that of
+    their code: it starts from 4 × 4, with a ReLU, and doubles once more, to half of `width`.
     """
 
     def __init__(
@@ -140,7 +143,9 @@ class ConvAutoencoder(Autoencoder):
         latent_dim: int = 100,
         width: int = 128,
         encoder_variance: str = "diagonal",
+        decoder: str = "paper",
     ):
+        require_choice("decoder", decoder, ("paper", "authors"))
         require_count("latent_dim", latent_dim)
         require_count("width", width)
         channels, rows, columns = image_shape
@@ -155,17 +160,22 @@ class ConvAutoencoder(Autoencoder):
             trunk += normalised(nn.Conv2d(inputs, outputs, 5, 2, 2, bias=False), outputs)
         trunk.append(nn.Flatten())
 
-        start = (rows // 8, columns // 8, widths[-1])
-        decoder = nn.Sequential(nn.Linear(latent_dim, math.prod(start)), ToChannelsLast(start))
-        for inputs, outputs in pairwise(reversed(widths)):
-            decoder += normalised(
+        is_authors = decoder == "authors"
+        upward = [*reversed(widths), *([math.ceil(width / 2)] if is_authors else [])]
+        growth = 2 ** (len(upward) - 1)
+        start = (rows // growth, columns // growth, upward[0])
+        layers = nn.Sequential(nn.Linear(latent_dim, math.prod(start)), ToChannelsLast(start))
+        if is_authors:
+            layers.append(nn.ReLU())
+        for inputs, outputs in pairwise(upward):
+            layers += normalised(
                 nn.ConvTranspose2d(inputs, outputs, 5, 2, 2, 1, bias=False), outputs
             )
         # At stride 1, a deconvolution is a convolution with the kernel flipped.
-        decoder.append(nn.Conv2d(width, channels, 5, padding=2))
+        layers.append(nn.Conv2d(upward[-1], channels, 5, padding=2))
 
         features = widths[-1] * (rows // 16) * (columns // 16)
-        super().__init__(trunk, features, decoder, latent_dim, encoder_variance)
+        super().__init__(trunk, features, layers, latent_dim, encoder_variance)
         self.to(memory_format=torch.channels_last)
 
 

@@ -8,18 +8,27 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.delta_vae.networks import Autoencoder, ToChannelsLast, normalised
-from spreadlab.errors import InputError, require_count
+from spreadlab.delta_vae.upsampling import UpsampleConv, UpsampleToImage
+from spreadlab.errors import InputError, require_choice, require_count
 
 LEAST_SIDE = 4
 MOST_WIDENING = 8
+UPSAMPLINGS = ("transposed", "nearest")
 
 
 class ResidualAutoencoder(Autoencoder):
-    """Strided 4 × 4 layers down to a side of 4 to 7, and back up with residual `blocks` on the way.
+    """Strided 4 × 4 layers down to a side of 4 to 7, and back up with residual blocks on the way.
 
-    The decoder has `width` channels at half the image's size, and twice as many at each smaller
-    size, up to eight times. The encoder starts from `encoder_width`, and can be narrower, because
-    the samples do not pass through it.
+    Arguments:
+        image_shape: (C, H, W).
+        latent_dim: The size of the code, which is one vector for the whole image.
+        width: The decoder's channels at half the image's size. They double at each smaller size,
+            up to eight times.
+        encoder_width: The same for the encoder. It can be narrower, because the samples do not
+            pass through it.
+        blocks: The residual blocks at each of the decoder's sizes but the largest.
+        encoder_variance: As in `Autoencoder`.
+        upsampling: "transposed" convolutions, or "nearest": repeat each pixel, and then convolve.
 
     >>> ResidualAutoencoder(image_shape=(1, 28, 28), width=8).sample(3).shape
     torch.Size([3, 1, 28, 28])
@@ -33,40 +42,107 @@ class ResidualAutoencoder(Autoencoder):
         encoder_width: int = 16,
         blocks: int = 1,
         encoder_variance: str = "diagonal",
+        upsampling: str = "transposed",
     ):
         require_count("latent_dim", latent_dim)
-        require_count("width", width)
-        require_count("encoder_width", encoder_width)
-        require_count("blocks", blocks, at_least=0)
+        require_choice("upsampling", upsampling, UPSAMPLINGS)
+        _require_sizes(width, encoder_width, blocks)
         channels, rows, columns = image_shape
-        widenings: list[int] = []
+        halvings = 0
         while rows % 2 == columns % 2 == 0 and min(rows, columns) >= 2 * LEAST_SIDE:
-            rows, columns = rows // 2, columns // 2
-            widenings.append(min(2 ** len(widenings), MOST_WIDENING))
-        if not widenings:
+            rows, columns, halvings = rows // 2, columns // 2, halvings + 1
+        if not halvings:
             raise InputError(
                 f"ResidualAutoencoder needs even image sides of at least {2 * LEAST_SIDE}, not "
                 f"{rows}x{columns}. Use MLPAutoencoder (model=mlp)."
             )
-
-        trunk = nn.Sequential()
-        for inputs, outputs in pairwise([channels, *(encoder_width * w for w in widenings)]):
-            trunk += normalised(nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), outputs)
-        trunk.append(nn.Flatten())
-
-        widths = [width * widening for widening in reversed(widenings)]
-        start = (rows, columns, widths[0])
+        down, up = _widths(encoder_width, halvings), _widths(width, halvings)[::-1]
+        trunk = _downward(channels, down).append(nn.Flatten())
+        start = (rows, columns, up[0])
         decoder = nn.Sequential(nn.Linear(latent_dim, math.prod(start), bias=False))
-        decoder += normalised(ToChannelsLast(start), widths[0])
-        for inputs, outputs in pairwise(widths):
-            decoder.extend(_Block(inputs) for _ in range(blocks))
-            decoder += normalised(nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False), outputs)
-        # Four pixels from each position: a deconvolution to so few channels is slow on a CPU.
-        decoder.extend([nn.Conv2d(width, 4 * channels, 3, padding=1), nn.PixelShuffle(2)])
-
-        features = encoder_width * widenings[-1] * rows * columns
-        super().__init__(trunk, features, decoder, latent_dim, encoder_variance)
+        decoder += normalised(ToChannelsLast(start), up[0])
+        decoder += _upward(up, channels, blocks, upsampling)
+        super().__init__(trunk, down[-1] * rows * columns, decoder, latent_dim, encoder_variance)
         self.to(memory_format=torch.channels_last)
+
+
+class SpatialAutoencoder(Autoencoder):
+    """Convolutions throughout, so that the code is a small image: 8 × 8 for CelebA.
+
+    Such a code holds far more detail than one vector. But its positions depend on each other in
+    ways that the prior knows nothing of, so samples need a strong sampler, such as `FlowSampler`.
+    A code is flat, with each position's channels together.
+
+    Arguments:
+        image_shape: (C, H, W).
+        code_channels: The numbers at each position of the code.
+        halvings: How often the image is halved to reach the code's size.
+        width, encoder_width, blocks: As in `ResidualAutoencoder`. The encoder has `blocks` too, at
+            the code's size.
+
+    >>> SpatialAutoencoder(image_shape=(3, 64, 64), code_channels=12, width=4).latent_dim
+    768
+    """
+
+    def __init__(
+        self,
+        image_shape: Sequence[int],
+        code_channels: int = 12,
+        halvings: int = 3,
+        width: int = 32,
+        encoder_width: int = 16,
+        blocks: int = 1,
+    ):
+        require_count("code_channels", code_channels)
+        require_count("halvings", halvings)
+        _require_sizes(width, encoder_width, blocks)
+        channels, rows, columns = image_shape
+        if halvings > rows or rows % 2**halvings or columns % 2**halvings:
+            raise InputError(
+                f"halvings is {halvings}, but {rows}x{columns} images cannot be halved that often."
+            )
+        down, up = _widths(encoder_width, halvings), _widths(width, halvings)[::-1]
+        encoder = _downward(channels, down).extend(_Block(down[-1]) for _ in range(blocks))
+        encoder.extend([nn.Conv2d(down[-1], 2 * code_channels, 3, padding=1), _FlattenPositions()])
+        code = (rows // 2**halvings, columns // 2**halvings, code_channels)
+        decoder = nn.Sequential(ToChannelsLast(code))
+        decoder += normalised(nn.Conv2d(code_channels, up[0], 3, padding=1, bias=False), up[0])
+        decoder += _upward(up, channels, blocks, "nearest")
+        super().__init__(encoder, None, decoder, math.prod(code))
+        self.to(memory_format=torch.channels_last)
+
+
+def _require_sizes(width: int, encoder_width: int, blocks: int) -> None:
+    require_count("width", width)
+    require_count("encoder_width", encoder_width)
+    require_count("blocks", blocks, at_least=0)
+
+
+def _widths(first: int, count: int) -> list[int]:
+    return [first * min(2**level, MOST_WIDENING) for level in range(count)]
+
+
+def _downward(channels: int, widths: Sequence[int]) -> nn.Sequential:
+    layers = nn.Sequential()
+    for inputs, outputs in pairwise([channels, *widths]):
+        layers += normalised(nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), outputs)
+    return layers
+
+
+def _upward(widths: Sequence[int], channels: int, blocks: int, upsampling: str) -> nn.Sequential:
+    layers, repeats = nn.Sequential(), upsampling == "nearest"
+    for inputs, outputs in pairwise(widths):
+        layers.extend(_Block(inputs) for _ in range(blocks))
+        doubling = (
+            UpsampleConv(inputs, outputs)
+            if repeats
+            else nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False)
+        )
+        layers += normalised(doubling, outputs)
+    if repeats:
+        return layers.append(UpsampleToImage(widths[-1], channels))
+    # Four pixels from each position: a deconvolution to so few channels is slow on a CPU.
+    return layers.extend([nn.Conv2d(widths[-1], 4 * channels, 3, padding=1), nn.PixelShuffle(2)])
 
 
 class _Block(nn.Module):
@@ -82,3 +158,10 @@ class _Block(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.branch(features)
+
+
+class _FlattenPositions(nn.Module):
+    """(N, 2C, H, W) to (N, 2·H·W·C): every position's means, and then their log-variances."""
+
+    def forward(self, moments: Tensor) -> Tensor:
+        return moments.unflatten(1, (2, -1)).permute(0, 1, 3, 4, 2).flatten(1)

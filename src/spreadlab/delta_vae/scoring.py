@@ -1,7 +1,7 @@
-"""The scores in a δ-VAE's record: FID, and those of its samples and of held-out images."""
+"""The scores in a δ-VAE's record: the distances of its samples, and those of held-out images."""
 
 import logging
-from functools import partial
+from collections.abc import Sequence
 
 import torch
 from omegaconf import DictConfig
@@ -12,20 +12,32 @@ from spreadlab.delta_vae import evaluation
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.delta_vae.samplers import Sampler
-from spreadlab.metrics.fid import FID
+from spreadlab.metrics.dino import DinoFeatures, DinoUnavailable
+from spreadlab.metrics.features import FeatureNetwork
+from spreadlab.metrics.fid import FID, DinoDistance, FrechetScore
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.training.devices import has_native_bfloat16
 
 log = logging.getLogger(__name__)
 
 LEAST_FOR_AUTOMATIC_FID = 100
-FID_SCORES = ("fid", "kid", "precision", "recall")
+SAMPLE_SCORES = {"fid": ("fid", "kid", "precision", "recall"), "dino": ("dino",)}
 HELD_OUT_SCORES = ("loss", "spread_bound", "reconstruction_mse")
 
+Networks = dict[type[FrechetScore], FeatureNetwork]
 
-def load_inception(settings: DictConfig, device: torch.device) -> InceptionFeatures:
-    quick = not settings.exact and has_native_bfloat16(device)
-    return InceptionFeatures(settings.weights, device, torch.bfloat16 if quick else torch.float32)
+
+def load_networks(cfg: DictConfig, device: torch.device) -> Networks:
+    """Inception, which a run with FID must have, and DINOv2 if it can be had."""
+    quick = not cfg.fid.exact and has_native_bfloat16(device)
+    dtype = torch.bfloat16 if quick else torch.float32
+    networks: Networks = {FID: InceptionFeatures(cfg.fid.weights, device, dtype)}
+    if cfg.dino.model:
+        try:
+            networks[DinoDistance] = DinoFeatures(cfg.dino.model, cfg.dino.size, device)
+        except DinoUnavailable as error:
+            log.warning("There will be no DINO distance: %s", error)
+    return networks
 
 
 def has_enough_for_fid(data: ImageSet, split: str) -> bool:
@@ -34,16 +46,20 @@ def has_enough_for_fid(data: ImageSet, split: str) -> bool:
     return count >= LEAST_FOR_AUTOMATIC_FID
 
 
-def fid_scores(
-    fid: FID, model: Autoencoder, sampler: Sampler, seed: int, prior: bool
+def sample_scores(
+    judges: Sequence[FrechetScore], model: Autoencoder, sampler: Sampler, seed: int, prior: bool
 ) -> dict[str, float]:
     """Of the run's own sampler; and with `prior`, if that was fitted, of the prior as well."""
-    log.info("Computing FID on %d samples.", fid.samples)
-    draw = partial(evaluation.sample_pixels, model, fid.samples, seed)
-    scores = fid.scores(draw(sampler)) | {"fid_floor": fid.floor()}
-    if prior and sampler.state_dict():
-        scores |= {f"{name}_prior": value for name, value in fid.scores(draw()).items()}
-    return scores
+    if not judges:
+        return {}
+    log.info("Scoring %d samples.", judges[0].samples)
+    samplers = {"": sampler} | ({"_prior": None} if prior and sampler.state_dict() else {})
+    scores = {}
+    for suffix, source in samplers.items():
+        pixels = evaluation.sample_pixels(model, judges[0].samples, seed, source)
+        for judge in judges:
+            scores |= {name + suffix: value for name, value in judge.scores(pixels).items()}
+    return scores | {f"{judge.name}_floor": judge.floor() for judge in judges}
 
 
 def held_out_scores(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:

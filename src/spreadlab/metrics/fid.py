@@ -1,6 +1,5 @@
-"""The Fréchet Inception distance and the scores beside it, under one recorded protocol."""
+"""FID and the DINO distance: generated images against real ones, under one recorded protocol."""
 
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,31 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spreadlab.data.images import ImageSet, Pixels, fingerprint, fixed_subset
+from spreadlab.data.images import ImageSet, Pixels, fixed_subset
 from spreadlab.errors import InputError, require_count
-from spreadlab.files import atomic_write, digest, lock_for
+from spreadlab.metrics.features import FeatureNetwork, Features, cached_features
 from spreadlab.metrics.frechet import frechet_distance
-from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.metrics.kernel import kernel_distance
 from spreadlab.metrics.precision_recall import precision_and_recall
 
-# Part of each cache's name: a change to how features are computed must change this text.
-PIPELINE = "8-bit images, bilinear resize to 299x299, pytorch-fid pool3 features in float32"
-
-Features = NDArray[np.float32]
 Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
-class FID:
+class FrechetScore:
     """Scores `samples` generated images against up to `references` images of one split.
 
-    Real and generated images take the same path, as bytes. The features of the real ones are
-    cached under a name made from their pixels, the weights and the pipeline.
+    Real and generated images take the same path through `network`, as bytes. The features of the
+    real ones are cached.
     """
+
+    name: str
 
     def __init__(
         self,
-        inception: InceptionFeatures,
+        network: FeatureNetwork,
         data: ImageSet,
         split: str,
         samples: int,
@@ -47,7 +43,7 @@ class FID:
                 f"FID needs at least 2 images in the {split} split, but there are "
                 f"{len(data.splits[split])}. Add some, change fid.split or set fid.enabled=false."
             )
-        self.inception = inception
+        self.network = network
         self.split = split
         self.samples = samples
         self.cache_dir = Path(cache_dir).expanduser()
@@ -56,13 +52,15 @@ class FID:
         self.floor_images = fixed_subset(data.splits["train"], samples)
 
     def scores(self, generated: Pixels) -> dict[str, float]:
-        """FID, with KID, precision and recall from the same features."""
-        return compare(self.inception(generated, label="FID: samples"), self._reference)
+        features = self.network(generated, label=f"{self.name.upper()}: samples")
+        return self.compare(features, self._reference)
+
+    def compare(self, generated: Features, real: Features) -> dict[str, float]:
+        return {self.name: distance(generated, real)}
 
     def floor(self) -> float:
-        """What a perfect model would score at these counts: the FID of training images."""
-        floor = cached_features(self.inception, self.floor_images, self.cache_dir, "FID: floor")
-        return _fid(floor, self._reference)
+        """What a perfect model would score at these counts: the distance of training images."""
+        return distance(self._cached(self.floor_images, "floor"), self._reference)
 
     def protocol(self) -> dict[str, Any]:
         return {
@@ -70,54 +68,44 @@ class FID:
             "samples": self.samples,
             "references": len(self.reference_images),
             "floor_samples": len(self.floor_images),
-            **describe_pipeline(self.inception),
+            **self.network.describe(),
         }
 
     @cached_property
     def _reference(self) -> Features:
-        return cached_features(self.inception, self.reference_images, self.cache_dir)
+        return self._cached(self.reference_images, "reference")
+
+    def _cached(self, pixels: Pixels, role: str) -> Features:
+        return cached_features(self.network, pixels, self.cache_dir, f"{self.name.upper()}: {role}")
 
 
-def describe_pipeline(inception: InceptionFeatures) -> dict[str, Any]:
-    return {
-        "pipeline": _pipeline_of(inception),
-        "weights_sha256": inception.sha256,
-        "official_weights": inception.is_official,
-    }
+class FID(FrechetScore):
+    """In Inception's features, with KID, precision and recall from the same features."""
+
+    name = "fid"
+
+    def compare(self, generated: Features, real: Features) -> dict[str, float]:
+        return compare(generated, real)
+
+
+class DinoDistance(FrechetScore):
+    """In DINOv2's features."""
+
+    name = "dino"
 
 
 def compare(generated: Features, real: Features) -> dict[str, float]:
+    """FID, KID, precision and recall, from Inception's features of each set: (N, 2048)."""
     precision, recall = precision_and_recall(generated, real)
     return {
-        "fid": _fid(generated, real),
+        "fid": distance(generated, real),
         "kid": kernel_distance(generated, real),
         "precision": precision,
         "recall": recall,
     }
 
 
-def cached_features(
-    inception: InceptionFeatures, pixels: Pixels, cache_dir: Path, label: str = "FID: reference"
-) -> Features:
-    name = digest([fingerprint(pixels), inception.sha256, _pipeline_of(inception)])
-    path = cache_dir / f"inception-{name}.npy"
-    unreadable = (FileNotFoundError, EOFError, ValueError)  # absent, or cut short in a copy
-    with suppress(*unreadable):  # without the lock, so that a read-only cache serves
-        return np.load(path)
-    with lock_for(path):
-        with suppress(*unreadable):
-            return np.load(path)
-        features = inception(pixels, label=label)
-        with atomic_write(path) as file:
-            np.save(file, features)
-        return features
-
-
-def _pipeline_of(inception: InceptionFeatures) -> str:
-    return PIPELINE.replace("float32", str(inception.dtype).removeprefix("torch."))
-
-
-def _fid(first: Features, second: Features) -> float:
+def distance(first: Features, second: Features) -> float:
     return frechet_distance(*moments(first), *moments(second))
 
 

@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pytorch_fid import inception
 from torch import Tensor, nn
 from torchvision.models.inception import BasicConv2d
-from tqdm import tqdm
 
-from spreadlab.data.images import Pixels, to_unit_range
 from spreadlab.errors import InputError
 from spreadlab.files import lock_for
+from spreadlab.metrics.features import FeatureNetwork
 
 OFFICIAL_FILE = inception.FID_WEIGHTS_URL.rpartition("/")[2]
 OFFICIAL_SHA256_PREFIX = Path(OFFICIAL_FILE).stem.rpartition("-")[2]
@@ -25,16 +22,18 @@ REMEDY = (
     f"Get {inception.FID_WEIGHTS_URL} and set fid.weights or $SPREADLAB_FID_WEIGHTS to it, "
     "or train without FID: fid.enabled=false."
 )
-# On a CPU, small batches keep the activations in cache.
-CPU_BATCH_SIZE, GPU_BATCH_SIZE = 4, 200
+PIPELINE = "8-bit images, bilinear resize to 299x299, pytorch-fid pool3 features in {}"
 
 
-class InceptionFeatures:
+class InceptionFeatures(FeatureNetwork):
     """Maps images to the 2,048 pooled features on which FID is defined.
 
     Without `weights`, the official file is downloaded into PyTorch's hub folder. In bfloat16
     the features move by about 2%.
     """
+
+    name = "inception"
+    cpu_batch_size = 4
 
     def __init__(
         self,
@@ -44,6 +43,7 @@ class InceptionFeatures:
     ):
         self.path = Path(weights).expanduser() if weights else _official_weights()
         self.device, self.dtype = torch.device(device), dtype
+        self.pipeline = PIPELINE.format(str(dtype).removeprefix("torch."))
         self.network = stock_network(self.path)
         _fold_batch_norms(self.network)
         self.network.to(self.device, dtype).to(memory_format=torch.channels_last)
@@ -56,25 +56,12 @@ class InceptionFeatures:
     def is_official(self) -> bool:
         return self.sha256.startswith(OFFICIAL_SHA256_PREFIX)
 
-    def __call__(
-        self, pixels: Pixels, batch_size: int | None = None, label: str = "Inception"
-    ) -> NDArray[np.float32]:
-        """Bytes (N, H, W, 1 or 3) to features (N, 2048)."""
-        batch_size = batch_size or (CPU_BATCH_SIZE if self.device.type == "cpu" else GPU_BATCH_SIZE)
-        features = np.empty((len(pixels), 2048), np.float32)
-        with tqdm(total=len(pixels), desc=label, unit="image", disable=None) as progress:
-            for start in range(0, len(pixels), batch_size):
-                images = to_unit_range(pixels[start : start + batch_size], self.device)
-                features[start : start + batch_size] = self._features(images).cpu().numpy()
-                progress.update(len(images))
-        return features
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"official_weights": self.is_official}
 
-    @torch.inference_mode()
-    def _features(self, images: Tensor) -> Tensor:
-        colour = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
-        # TF32, cuDNN's default, keeps only ten bits of each factor.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self._run(colour.to(self.dtype))[0].flatten(1).float()
+    def features(self, images: Tensor) -> Tensor:
+        laid_out = images.contiguous(memory_format=torch.channels_last)
+        return self._run(laid_out.to(self.dtype))[0].flatten(1)
 
 
 def stock_network(weights: Path) -> nn.Module:

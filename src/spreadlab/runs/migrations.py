@@ -15,10 +15,15 @@ CHECKPOINT_FORMAT = 2
 
 # The first stages of format 1 were named without these, and keep their names.
 TRAINING_SETTINGS = {
+    "data.resize": "bilinear",
+    "model.decoder": "paper",
+    "model.upsampling": "transposed",
     "optimiser._target_": "torch.optim.Adam",
     "optimiser.betas": [0.9, 0.999],
     "optimiser.eps": 1e-8,
     "optimiser.weight_decay": 0,
+    "schedule.fall": 0,
+    "schedule.mirror": False,
     "trainer.gradient_clip_val": None,
     "trainer.gradient_clip_algorithm": None,
 }
@@ -33,8 +38,9 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
     "model.remove": [],
     "sampler._target_": "spreadlab.delta_vae.PriorSampler",
 }
-ADDED_MEASUREMENTS = ("inspection.samples",)  # runs from before these have no value to compare
-ADDED_FINGERPRINTS = ("file",)
+# Runs from before these have no value to compare.
+ADDED_MEASUREMENTS = ("dino.model", "dino.size", "inspection.samples")
+ADDED_FINGERPRINTS = ("file", "DINO weights")
 RENAMED_LOADERS = {"spreadlab.data.binary.load_binary_array": "spreadlab.data.load_array"}
 
 
@@ -44,6 +50,12 @@ def migrate_settings(stored: dict[str, Any], current: dict[str, Any]) -> dict[st
     if loader := RENAMED_LOADERS.get(stored.get("data._target_", "")):
         stored = stored | {"data._target_": loader}
     return {key: value for key, value in added.items() if key in current} | stored
+
+
+def migrate_data(section: dict[str, Any]) -> dict[str, Any]:
+    """A stored `data` section, such that its loader gives the images that the run had."""
+    is_celeba = section.get("_target_") == "spreadlab.data.load_celeba"
+    return ({"resize": ADDED_SETTINGS["data.resize"]} if is_celeba else {}) | section
 
 
 def migrate_fingerprints(stored: dict[str, Any], current: dict[str, str]) -> dict[str, Any]:

@@ -9,6 +9,33 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+SQUARINGS = 16
+
+
+def spectral_norm(matrices: Tensor) -> Tensor:
+    """The largest singular value of each real or complex matrix: (..., M, N) to (...).
+
+    An SVD makes the host wait for the GPU. This squares the Gram matrix G until only its leading
+    eigenvector is left, which is 65,536 steps of power iteration with no starting vector to keep.
+    For that power P, tr(GP) / tr(P) has the right gradient with P held constant. It is low by at
+    most 3 parts in 10⁵, even where singular values nearly tie.
+
+    >>> spectral_norm(torch.tensor([[3.0, 4.0], [0.0, 0.0]]))
+    tensor(5.)
+    """
+    wide = matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.mH
+    gram = wide @ wide.mH
+    power = gram.detach()
+    for _ in range(SQUARINGS):
+        power = _with_unit_trace(power)
+        power = power @ power.mH
+    return (gram * _with_unit_trace(power).mT).sum(dim=(-2, -1)).real.sqrt()
+
+
+def _with_unit_trace(matrices: Tensor) -> Tensor:
+    trace = matrices.diagonal(dim1=-2, dim2=-1).sum(dim=-1).real
+    return matrices / trace.clamp(min=torch.finfo(trace.dtype).tiny)[..., None, None]
+
 
 class KernelNorm(ABC):
     @abstractmethod
@@ -25,7 +52,7 @@ class ReshapedNorm(KernelNorm):
     """
 
     def __call__(self, kernel: Tensor, image_size: tuple[int, int]) -> Tensor:
-        return torch.linalg.matrix_norm(kernel.flatten(1), ord=2)
+        return spectral_norm(kernel.flatten(1))
 
     def slack(self, kernel_size: int) -> float:
         return kernel_size
@@ -41,9 +68,9 @@ class FourierNorm(KernelNorm):
     def __call__(self, kernel: Tensor, image_size: tuple[int, int]) -> Tensor:
         grid = [side + kernel.shape[-1] - 1 for side in image_size]
         responses = torch.fft.rfft2(kernel, s=grid).flatten(2).permute(2, 0, 1)
-        # Only the strongest frequency has a gradient, so the others skip the singular vectors.
-        strongest = torch.linalg.matrix_norm(responses.detach(), ord=2).argmax()
-        return torch.linalg.matrix_norm(responses[strongest], ord=2)
+        # Only the strongest frequency has a gradient, so the others keep no graph.
+        strongest = spectral_norm(responses.detach()).argmax(dim=0, keepdim=True)
+        return spectral_norm(responses.index_select(0, strongest))[0]
 
     def slack(self, kernel_size: int) -> float:
         return 1
