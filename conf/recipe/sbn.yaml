@@ -1,6 +1,7 @@
 # @package _global_
 # The α-VIMCO paper's section 2. It gives no batch size, learning rate or binarisation.
 defaults:
+  - /estimator: alpha_vimco
   - override /data: binarized_mnist
   - override /model: belief_net
   - override /optimiser: adam
@@ -19,15 +20,31 @@ schedule:
   max_gradient_value: 1.0
   curve_images: null # of each held-out split; null is all of them
   keep: best # the epoch that is scored: the best by the validation bound, or the last
+  alpha_start: null # α moves from this to model.alpha in the first alpha_epochs
+  alpha_epochs: null
+  alpha_shape: geometric # in 1 − α; or linear
+  cooldown_epochs: 0 # the rate falls to zero in this many last epochs, on top of the decay
+  cooldown_shape: linear # or cosine
 
 likelihood:
   samples: 5000
+  validation_images: 1000 # null is all of them
+  test: true # false leaves the test split out of the curves and the scores, as a search should
 
-noise_study: # of the trained net, on one batch of validation images
+noise_study: # of the trained net and its estimator, on one batch of validation images
   alphas: [0, 0.1, 0.5, 0.75, 0.9, 1]
   repeats: 500
 
 scales:
+  medium:
+    schedule:
+      epochs: 50
+      steps_per_epoch: 500
+      decay_after: 25
+      decay: 0.818 # the rate ends 150 times lower, as at full scale
+      curve_images: 1000
+    likelihood: {samples: 1000}
+    noise_study: {repeats: 200}
   small:
     schedule:
       epochs: 30

@@ -1,4 +1,7 @@
 import csv
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,11 +9,15 @@ import torch
 
 import spreadlab
 from spreadlab.data.batches import BatchStream
+from spreadlab.data.images import fixed_subset
 from spreadlab.errors import InputError
-from spreadlab.runs.config import compose
+from spreadlab.runs.config import compose, searching
 from spreadlab.runs.train import train
 from spreadlab.training.checkpoints import checkpoints_in, load_checkpoint
-from spreadlab.vimco import BeliefNetModule
+from spreadlab.vimco import BeliefNetModule, Helmholtz, experiment
+from spreadlab.vimco.noise_study import study_noise
+
+ANNEALED = "model.alpha=0 schedule.alpha_start=0.99 schedule.alpha_epochs=3"
 
 
 def column(run, name):
@@ -73,6 +80,14 @@ def test_dynamic_binarisation_draws_each_batch_afresh(tiny, monkeypatch):
         ("model.alpha=1.2", "model.alpha is 1.2"),
         ("model.groups=1 model.group_size=1", "no control variate"),
         ("model.latents=[]", "model.latents is empty"),
+        ("estimator.control_variate=median", "estimator.control_variate is 'median'"),
+        ("estimator=ovis estimator.gamma=2", "estimator.gamma is 2"),
+        ("estimator=ovis model.alpha=1", "model.alpha is 1, at which OVIS"),
+        ("schedule.alpha_start=0.9", "schedule.alpha_epochs is not set"),
+        (f"{ANNEALED} schedule.alpha_start=1", "cannot start or end at α = 1"),
+        (f"{ANNEALED} model.groups=1", "no effect on AlphaVIMCO with groups=1"),
+        (f"{ANNEALED} estimator=wake_sleep", "no effect on WakeSleep"),
+        ("schedule.cooldown_epochs=5", "at most the run's 4 epochs"),
         ("data=mnist data.bundled_sample=true", "not binary"),
     ],
 )
@@ -82,9 +97,53 @@ def test_bad_settings_stop_before_anything_is_written(tiny, tmp_path, arguments,
     assert not (tmp_path / "runs").exists()
 
 
+def test_a_search_is_scored_without_the_test_split(tiny, monkeypatch, history_of):
+    usual = train(tiny("sbn_vimco"))
+    load_images = experiment.load_images
+
+    def without_test_images(cfg):
+        data = load_images(cfg)
+        data.splits["test"] = data.splits["test"][:0]
+        return data
+
+    monkeypatch.setattr(experiment, "load_images", without_test_images)
+    search = "likelihood.test=false", "optimized_metric=validation_log_likelihood"
+    run = train(tiny("sbn_vimco", *search))
+    metrics, left_out = usual.record["metrics"], ("log_likelihood", "test")
+    assert run.record["metrics"] == {k: v for k, v in metrics.items() if not k.startswith(left_out)}
+    assert "test_bound" not in history_of(run)[0]
+
+
+def test_the_record_has_the_noise_of_the_runs_own_estimator(tiny):
+    run = train(tiny("sbn_vimco", "estimator=helmholtz", "noise_study.repeats=20"))
+    net = spreadlab.load(run.folder).model
+    batch = fixed_subset(experiment.load_images(tiny("sbn_vimco")).splits["validation"], 5)
+    own, other = (study_noise(net, batch, [1], 20, given)[0] for given in (Helmholtz(), None))
+    for name in ("proposal_snr", "decoder_snr"):
+        assert run.record["metrics"][name] == pytest.approx(own[name]) != other[name]
+
+
+def test_the_manuals_own_estimator_trains_and_its_run_opens_without_trust(
+    tiny, tmp_path, monkeypatch, last_checkpoint
+):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    page = (Path(__file__).parents[2] / "docs" / "estimators.md").read_text()
+    for name, content in re.findall(r"`(mine/\S+)`:\n\n```\w+\n(.*?)```", page, re.S):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    with searching("mine"):
+        run = train(tiny("sbn_vimco", "estimator=reinforce"))
+    assert last_checkpoint(run.folder)["state_dict"]["estimator.baseline"] < -100
+    assert spreadlab.load(run.folder).sample(2).shape == (2, 1, 28, 28)
+
+
 @pytest.mark.gpu
-def test_a_replayed_graph_trains_as_eager_steps_do(tiny):
+@pytest.mark.parametrize(
+    "options", ["", f"{ANNEALED} schedule.cooldown_epochs=2", f"{ANNEALED} estimator=ovis"]
+)
+def test_a_replayed_graph_trains_as_eager_steps_do(tiny, options):
     settings = ["trainer.accelerator=cuda", "schedule.decay_after=1", "schedule.decay=0.3"]
+    settings += options.split()
     runs = [
         train(tiny("sbn_alpha_vimco", *settings, f"trainer.capture={on}", f"run_dir=run_{on}"))
         for on in (True, False)

@@ -1,7 +1,7 @@
 """A sigmoid belief net and its proposal."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from spreadlab.errors import InputError, require_count, require_fraction
 from spreadlab.modes import evaluating
 from spreadlab.parts import Part
-from spreadlab.vimco.bound import alpha_bound
-from spreadlab.vimco.estimator import require_control_variate, surrogate_loss
+from spreadlab.vimco.bound import Scalar, alpha_bound
 from spreadlab.vimco.layers import BernoulliLayer, draw, log_prob
+from spreadlab.vimco.losses import surrogate_loss
+from spreadlab.vimco.signals import require_control_variate
 
 SAMPLING_BATCH_SIZE = 100
 LEAST_PIXEL_MEAN = 1e-3  # a pixel that is never on in training may be on in a held-out image
@@ -90,9 +91,15 @@ class SigmoidBeliefNet(Part, nn.Module):
             below = given = above
         return log_p + log_prob(below, self.prior_logits.expand(len(images), 1, -1)), log_q
 
-    def loss(self, images: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """−L for each image, with α-VIMCO's gradient."""
-        return surrogate_loss(*self.grouped(images, dtype), self.alpha)
+    def loss(
+        self,
+        images: Tensor,
+        dtype: torch.dtype | None = None,
+        estimator: Callable[[Tensor, Tensor, Scalar], Tensor] = surrogate_loss,
+        alpha: Scalar | None = None,
+    ) -> Tensor:
+        """The estimator's loss for each image, (N,). By default it is α-VIMCO's, at the net's α."""
+        return estimator(*self.grouped(images, dtype), self.alpha if alpha is None else alpha)
 
     def bound(self, images: Tensor) -> Tensor:
         log_p, log_q = self.grouped(images)

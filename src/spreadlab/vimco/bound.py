@@ -1,26 +1,63 @@
 """The multi-sample Rényi bound."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from spreadlab.errors import InputError, require_fraction
 
+Scalar = float | Tensor
 
-def alpha_bound(log_w: Tensor, alpha: float) -> Tensor:
-    """L = 1/(1 − α) · log meanⱼ (meanₖ wⱼₖ)^(1 − α): log-weights (..., J, K) to bounds (...).
 
-    With wⱼₖ = p(x, hⱼₖ) / q(hⱼₖ|x), its expectation is at most log p(x). α = 0 is the
-    importance-weighted bound on all JK samples, and α = 1 the mean of J such bounds on K.
+def alpha_bound(log_w: Tensor, alpha: Scalar) -> Tensor:
+    """Estimate a lower bound on log p(x) from J groups of K importance weights.
+
+        L = 1/(1 − α) · log meanⱼ (meanₖ wⱼₖ)^(1 − α),  with wⱼₖ = p(x, hⱼₖ) / q(hⱼₖ|x)
+
+    Its expectation is at most log p(x). α = 0 is the importance-weighted bound on all JK samples,
+    and α = 1 the mean of J such bounds on K.
+
+    Arguments:
+        log_w: The log-weights, (..., J, K). The last two axes both hold samples of one example.
+        alpha: From 0 to 1. It may be a tensor of shape (), whose value is not read or checked.
+
+    Returns:
+        L for each example, (...), in at least float32.
+
+    Reference:
+        Webb and Teh, A Tighter Monte Carlo Objective with Rényi α-divergence Measures.
 
     >>> log_w = torch.tensor([[1.0, 1.0], [9.0, 9.0]]).log()
     >>> [round(alpha_bound(log_w, alpha).exp().item(), 3) for alpha in (0, 0.5, 1)]
     [5.0, 4.0, 3.0]
     """
     log_w, peak = centred(log_w)
-    require_fraction("alpha", alpha)
-    return peak + _log_power_mean(log_mean_exp(log_w), power=1 - alpha)
+    of_groups = log_mean_exp(log_w)
+    return peak + by_power(
+        power_of(alpha), partial(_log_power_mean, of_groups), lambda: of_groups.mean(dim=-1)
+    )
+
+
+def power_of(alpha: Scalar) -> Scalar:
+    """1 − α. Checking a tensor's value would make a GPU wait, so only a number's is checked."""
+    if not isinstance(alpha, Tensor):
+        require_fraction("alpha", alpha)
+    elif alpha.ndim:
+        raise InputError(f"alpha has shape {tuple(alpha.shape)}. Give one number from 0 to 1.")
+    return 1 - alpha
+
+
+def by_power(
+    power: Scalar, formula: Callable[[Scalar], Tensor], at_zero: Callable[[], Tensor]
+) -> Tensor:
+    """`formula(power)`, or its limit where the power is 0. For a tensor, both are computed."""
+    if not isinstance(power, Tensor):
+        return at_zero() if power == 0 else formula(power)
+    is_zero = power == 0
+    return torch.where(is_zero, at_zero(), formula(power.masked_fill(is_zero, 1)))
 
 
 def log_mean_exp(values: Tensor) -> Tensor:
@@ -35,20 +72,21 @@ def centred(log_w: Tensor) -> tuple[Tensor, Tensor]:
 
     Near −500, float32 has steps of 3e-5. Subtracting first keeps them out of all that follows.
     """
-    log_w = torch.as_tensor(log_w)
+    log_w = widened(torch.as_tensor(log_w))
     if log_w.ndim < 2 or 0 in log_w.shape[-2:]:
         raise InputError(
             f"The log-weights have shape {tuple(log_w.shape)}. Give them the shape (..., J, K), "
             "for J groups of K samples."
         )
-    log_w = log_w.to(torch.promote_types(log_w.dtype, torch.float32))
     peak = log_w.detach().amax(dim=(-2, -1)).nan_to_num(neginf=0.0)
     return log_w - peak[..., None, None], peak
 
 
-def _log_power_mean(log_values: Tensor, power: float) -> Tensor:
-    if power == 0:
-        return log_values.mean(dim=-1)
+def widened(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _log_power_mean(log_values: Tensor, power: Scalar) -> Tensor:
     # A mean next to 1 is lost in the rounding, which the division then magnifies. So there it is
     # taken as 1 plus the mean of the small differences.
     scaled = power * log_values

@@ -7,25 +7,31 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from spreadlab.errors import require_choice, require_positive
+from spreadlab.errors import InputError, require_choice, require_positive
 from spreadlab.grids import save_samples
 from spreadlab.training.devices import CPU, Hardware
 from spreadlab.training.history import Row
 from spreadlab.training.module import Batch, TrainingModule, inputs_of
 from spreadlab.training.optimisers import OptimiserFactory
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
+from spreadlab.vimco.estimators import AlphaVIMCO, Estimator
+from spreadlab.vimco.schedule import Annealing, Cooldown
 
 
 class BeliefNetModule(TrainingModule):
-    """Trains a sigmoid belief net and its proposal by α-VIMCO.
+    """Trains a sigmoid belief net and its proposal, by α-VIMCO or another estimator.
 
     A batch is binary images (N, C, H, W), or (images, labels). It logs `train_bound` and
     `validation_bound`, and their negatives as `train_loss` and `validation_loss`. A second
-    validation loader is logged as `test_bound`, and chooses nothing.
+    validation loader is logged as `test_bound`, and chooses nothing. The training bound is the
+    estimator's, at each step's α. The held-out bounds are always the net's own, at `net.alpha`.
 
     Arguments:
         net: The model, which is trained in place.
         learning_rate: It is multiplied by `decay` in each epoch after number `decay_after`.
+        estimator: The gradient estimator. None is `AlphaVIMCO()`.
+        annealing: How α moves to `net.alpha`. With None, it is there from the start.
+        cooldown: How the rate falls to zero, as a factor on top of `decay`.
         max_gradient_norm: The limit on the gradient's L2 norm, which is how the paper's "sum" is
             read here. None is no limit.
         max_gradient_value: The limit on each element, applied after that.
@@ -43,6 +49,9 @@ class BeliefNetModule(TrainingModule):
         net: SigmoidBeliefNet,
         learning_rate: float = 1e-3,
         *,
+        estimator: Estimator | None = None,
+        annealing: Annealing | None = None,
+        cooldown: Cooldown | None = None,
         decay: float = 1.0,
         decay_after: int = 0,
         max_gradient_norm: float | None = 5.0,
@@ -57,6 +66,9 @@ class BeliefNetModule(TrainingModule):
         require_choice("keep", keep, ("best", "last"))
         self.net = net
         self.kept = copy.deepcopy(net).requires_grad_(False).eval()
+        self.estimator = AlphaVIMCO() if estimator is None else estimator
+        check_estimator(self.estimator, net, annealing)
+        self.annealing, self.cooldown = annealing, cooldown
         self.learning_rate, self.decay, self.decay_after = learning_rate, decay, decay_after
         self.max_gradient_norm, self.max_gradient_value = max_gradient_norm, max_gradient_value
         self.keep = keep
@@ -69,14 +81,21 @@ class BeliefNetModule(TrainingModule):
     def kept_epoch(self) -> int:
         return int(self.history[-1]["kept_epoch"])
 
-    def rate_in(self, epoch: int) -> float:
-        """Epochs count from 1."""
-        return self.learning_rate * self.decay ** max(0, epoch - self.decay_after)
+    def rate_in(self, epoch: int, step: int) -> float:
+        """Epochs count from 1, and steps from 0."""
+        rate = self.learning_rate * self.decay ** max(0, epoch - self.decay_after)
+        return rate * self.cooldown.at(step) if self.cooldown else rate
+
+    def alpha_in(self, step: int) -> float:
+        return self.annealing.at(step, self.net.alpha) if self.annealing else self.net.alpha
 
     def configure_optimizers(self) -> Optimizer:
-        return self.new_optimiser(self.net.parameters(), self.learning_rate)
+        parameters = [*self.net.parameters(), *self.estimator.parameters()]
+        return self.new_optimiser(parameters, self.learning_rate)
 
     def on_train_start(self) -> None:
+        # A graph would keep a number as it first saw it, so a changing α is a tensor.
+        self._alpha = torch.zeros((), device=self.device) if self.annealing else None
         self._loss = self.hardware.compiled(self._loss_eagerly)
         self._update = self.hardware.captured(self._update_eagerly)
 
@@ -86,7 +105,9 @@ class BeliefNetModule(TrainingModule):
             super().training_step(images, batch_idx)  # batch norm cannot take a last batch of one
 
     def update(self, images: Tensor) -> Tensor:
-        self.set_rate(self.rate_in(self.epoch + 1))
+        self.set_rate(self.rate_in(self.epoch + 1, self.step))
+        if self._alpha is not None:
+            self._alpha.fill_(self.alpha_in(self.step))
         return self._update(images)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
@@ -112,7 +133,8 @@ class BeliefNetModule(TrainingModule):
         if keep:
             self.kept.load_state_dict(self.net.state_dict())
         return {
-            "learning_rate": self.rate_in(self.epoch + 1),
+            "learning_rate": self.rate_in(self.epoch + 1, self.step - 1),
+            **({"alpha": self.alpha_in(self.step - 1)} if self.annealing else {}),
             "train_loss": means[0],
             "train_bound": -means[0],
             "kept_epoch": self.epoch + 1 if keep else self.kept_epoch,
@@ -127,4 +149,21 @@ class BeliefNetModule(TrainingModule):
         return loss.detach()[None]
 
     def _loss_eagerly(self, images: Tensor) -> Tensor:
-        return self.net.loss(images, self.layer_dtype).mean()
+        return self.net.loss(images, self.layer_dtype, self.estimator, self._alpha).mean()
+
+
+def check_estimator(
+    estimator: Estimator, net: SigmoidBeliefNet, annealing: Annealing | None
+) -> None:
+    """Refuse what would fail in the first step, or would train otherwise than it was told to."""
+    name = type(estimator).__name__
+    if not isinstance(estimator, Estimator):
+        raise InputError(f"The estimator is a {name}. Make it a spreadlab.vimco.Estimator.")
+    estimator.check_alpha(net.alpha)
+    if annealing:
+        if not estimator.uses_alpha(net.groups):
+            raise InputError(
+                f"α has no effect on {name} with groups={net.groups}, so it cannot be annealed. "
+                "Anneal α-VIMCO with several groups, or OVIS."
+            )
+        annealing.at(0, net.alpha)

@@ -1,4 +1,4 @@
-"""How noisy the bound and its gradient are as α varies, which the paper leaves open."""
+"""How noisy an estimator's bound and gradient are as α varies, which the paper leaves open."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from spreadlab.data.images import Pixels, to_unit_range
-from spreadlab.modes import measuring
+from spreadlab.modes import evaluating, measuring
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
-from spreadlab.vimco.estimator import surrogate_loss
+from spreadlab.vimco.estimators import AlphaVIMCO, Estimator
 
 
 class Moments:
@@ -39,23 +39,28 @@ class Moments:
 
 
 def study_noise(
-    net: SigmoidBeliefNet, pixels: Pixels, alphas: Sequence[float], repeats: int
+    net: SigmoidBeliefNet,
+    pixels: Pixels,
+    alphas: Sequence[float],
+    repeats: int,
+    estimator: Estimator | None = None,
 ) -> list[dict[str, float]]:
     """A row for each α, from `repeats` draws of the net's J × K samples that all the α share.
 
     The bound's mean and variance are those of one image, averaged over `pixels`. The gradients are
-    those of `pixels` as one batch.
+    those of `pixels` as one batch, by `estimator` or else by α-VIMCO.
     """
+    estimator = AlphaVIMCO() if estimator is None else estimator
     networks = {"proposal": [*net.proposal.parameters()], "decoder": [*net.decoder.parameters()]}
     parameters = [parameter for network in networks.values() for parameter in network]
     sizes = [sum(map(Tensor.numel, network)) for network in networks.values()]
     found = [(Moments(), Moments(), Moments()) for _ in alphas]
-    with measuring(net) as device, torch.enable_grad():
+    with measuring(net) as device, evaluating(estimator), torch.enable_grad():
         images = to_unit_range(pixels, device)
         for _ in range(repeats):
             log_p, log_q = net.grouped(images)
             for alpha, all_moments in zip(alphas, found, strict=True):
-                losses = surrogate_loss(log_p, log_q, alpha)
+                losses = estimator(log_p, log_q, alpha)
                 gradients = torch.autograd.grad(losses.mean(), parameters, retain_graph=True)
                 by_network = torch.cat([gradient.flatten() for gradient in gradients]).split(sizes)
                 for moments, values in zip(

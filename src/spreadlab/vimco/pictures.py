@@ -20,8 +20,9 @@ def save_curves(history: Sequence[Mapping[str, float | str]], folder: Path) -> P
     axis = figure.subplots(subplot_kw={"xlabel": "Epoch", "ylabel": "Own bound (nats an image)"})
     shown = history[len(history) // 50 :]  # the first epochs would flatten the rest
     for split in ("train", "validation", "test"):
-        bounds = [row[f"{split}_bound"] for row in shown]
-        axis.plot([row["epoch"] for row in shown], bounds, label=split)
+        if f"{split}_bound" in shown[0]:
+            bounds = [row[f"{split}_bound"] for row in shown]
+            axis.plot([row["epoch"] for row in shown], bounds, label=split)
     axis.legend()
     return write_figure(folder / "bounds.png", figure)
 

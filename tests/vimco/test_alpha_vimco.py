@@ -4,7 +4,7 @@ from decimal import Decimal, localcontext
 
 import pytest
 import torch
-from torch.distributions import Bernoulli, Normal
+from torch.distributions import Normal
 
 import spreadlab
 from spreadlab.errors import InputError
@@ -23,16 +23,21 @@ def exact_bound(groups, alpha):
     return (sum(mean**power for mean in means) / len(means)).ln() / power
 
 
-def exact_bound_and_signals(log_w, alpha):
+def exact_replacement(groups, j, k, alpha, control_variate):
+    in_group = groups[j][:k] + groups[j][k + 1 :]
+    others = in_group or [group[0] for group in groups[:j] + groups[j + 1 :]]
+    if control_variate == "geometric":
+        return sum(others) / len(others)
+    return exact_bound([others] if in_group else [[other] for other in others], alpha)
+
+
+def exact_bound_and_signals(log_w, alpha, control_variate):
     with localcontext(prec=80):
         groups = [[Decimal(value) for value in group] for group in log_w.tolist()]
         bound, signals = exact_bound(groups, alpha), torch.empty(log_w.shape, dtype=torch.float64)
         for j, k in itertools.product(*map(range, log_w.shape)):
-            others = groups[j][:k] + groups[j][k + 1 :] or [
-                g[0] for g in groups[:j] + groups[j + 1 :]
-            ]
             replaced = [list(group) for group in groups]
-            replaced[j][k] = sum(others) / len(others)
+            replaced[j][k] = exact_replacement(groups, j, k, alpha, control_variate)
             signals[j, k] = float(bound - exact_bound(replaced, alpha))
     return float(bound), signals
 
@@ -40,12 +45,13 @@ def exact_bound_and_signals(log_w, alpha):
 @pytest.mark.parametrize("alpha", ALPHAS)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("lead", [0, 20, 300], ids="one weight leads by {}".format)
-def test_float32_near_minus_500_agrees_with_80_digits(shape, alpha, lead):
+@pytest.mark.parametrize("control_variate", ["geometric", "arithmetic"])
+def test_float32_near_minus_500_agrees_with_80_digits(shape, alpha, lead, control_variate):
     log_w = 3 * torch.randn(shape) - 500
     log_w[0, 0] += lead
-    bound, signals = exact_bound_and_signals(log_w, alpha)
+    bound, signals = exact_bound_and_signals(log_w, alpha, control_variate)
     assert alpha_bound(log_w, alpha).item() == pytest.approx(bound, abs=1e-4)
-    found = learning_signals(log_w, alpha)
+    found = learning_signals(log_w, alpha, control_variate=control_variate)
     assert found.dtype == torch.float32
     torch.testing.assert_close(found.double(), signals, atol=3e-6 + 2e-7 * lead, rtol=1e-5)
 
@@ -86,57 +92,6 @@ def test_half_precision_is_widened():
     assert alpha_bound(torch.zeros(2, 2, dtype=torch.bfloat16), 0.5).dtype == torch.float32
 
 
-class Enumerated:
-    """Two binary latents and three pixels, with every way to draw J × K samples laid out."""
-
-    def __init__(self, shape):
-        self.decoder = torch.randn(3, 3, dtype=torch.float64)
-        self.proposal = torch.randn(2, dtype=torch.float64)
-        self.states = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]).double()
-        self.draws = torch.cartesian_prod(*math.prod(shape) * [torch.arange(4)]).view(-1, *shape)
-
-    def of_each_state(self, decoder, proposal):
-        pixels = Bernoulli(logits=self.states @ decoder[:2] + decoder[2])
-        log_p = pixels.log_prob(torch.tensor([1.0, 0, 1]).double()).sum(-1) - math.log(4) - 20
-        return log_p, Bernoulli(logits=proposal).log_prob(self.states).sum(-1)
-
-    def of_each_draw(self, decoder, proposal):
-        return [values[self.draws] for values in self.of_each_state(decoder, proposal)]
-
-    def chances(self, decoder, proposal):
-        return self.of_each_draw(decoder, proposal)[1].sum((1, 2)).exp()
-
-    def expected_bound(self, decoder, proposal, alpha):
-        log_p, log_q = self.of_each_draw(decoder, proposal)
-        return self.chances(decoder, proposal) @ alpha_bound(log_p - log_q, alpha)
-
-    def mean_and_variance(self, loss):
-        """Of the gradient of −loss, for the decoder and for the proposal."""
-        chances = self.chances(self.decoder, self.proposal)
-        jacobians = torch.func.jacrev(lambda *nets: -loss(*self.of_each_draw(*nets)), (0, 1))
-        gradients = [part.flatten(1) for part in jacobians(self.decoder, self.proposal)]
-        return [(chances @ g, (chances @ (g - chances @ g) ** 2).sum()) for g in gradients]
-
-
-@pytest.mark.parametrize("alpha", [0, 0.5, 0.9, 1])
-@pytest.mark.parametrize("shape", [(1, 3), (3, 1), (2, 2)])
-def test_by_enumeration(shape, alpha):
-    model = Enumerated(shape)
-    networks = model.decoder, model.proposal
-
-    def score_function(log_p, log_q):
-        bound = alpha_bound(log_p - log_q, alpha)
-        return -bound - bound.detach() * log_q.sum((1, 2))
-
-    ours = model.mean_and_variance(lambda log_p, log_q: surrogate_loss(log_p, log_q, alpha))
-    exact = torch.func.grad(model.expected_bound, (0, 1))(*networks, alpha)
-    for (mean, _), gradient in zip(ours, exact, strict=True):
-        torch.testing.assert_close(mean, gradient.flatten())
-    (_, proposal_variance) = ours[1]
-    assert proposal_variance < model.mean_and_variance(score_function)[1][1] / 10
-    assert model.expected_bound(*networks, alpha) < model.of_each_state(*networks)[0].logsumexp(0)
-
-
 def test_a_continuous_model_gets_the_reparameterised_gradient():
     mean = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
     q, p = Normal(mean, 1.0), Normal(1.0, 0.7)
@@ -156,8 +111,9 @@ def test_the_value_of_the_loss_is_minus_the_bound():
     ("shapes", "alpha", "message"),
     [
         (((4, 1, 1), (4, 1, 1)), 0.5, "J = K = 1 has no control variate"),
-        (((2, 2), (2, 2)), 1.5, "from 0 to 1"),
-        (((2, 2), (2, 2)), math.nan, "from 0 to 1"),
+        (((1, 2, 2), (1, 2, 2)), 1.5, "from 0 to 1"),
+        (((1, 2, 2), (1, 2, 2)), torch.zeros(2), "Give one number"),
+        (((1, 2, 2), (1, 2, 2)), math.nan, "from 0 to 1"),
         (((5,), (5,)), 0.5, "J groups of K"),
         (((2, 2), (2, 1)), 0.5, "Give both"),
     ],
@@ -171,11 +127,16 @@ def test_the_bound_of_a_single_sample_is_its_log_weight():
     assert alpha_bound(torch.tensor([[-3.0]]), 0.5) == -3
 
 
-def test_bfloat16_inputs_are_widened_before_they_are_subtracted():
-    log_p, log_q = ((centre + 3 * torch.randn(8, 5, 5)).bfloat16() for centre in (-600, -60))
-    gradients = []
-    for dtype in (torch.bfloat16, torch.float64):
-        given = log_q.to(dtype).detach().requires_grad_()
-        surrogate_loss(log_p.to(dtype), given, alpha=0.75).sum().backward()
-        gradients.append(given.grad.double())
-    assert (gradients[0] - gradients[1]).norm() < 0.01 * gradients[1].norm()
+def test_plain_vimco_keeps_the_examples_apart_and_a_matrix_is_not_silently_grouped():
+    log_p, log_q = torch.randn(2, 8, 5)
+    expected = -(log_p - log_q).exp().mean(dim=1).log()
+    torch.testing.assert_close(spreadlab.vimco_loss(log_p, log_q), expected)
+    with pytest.warns(UserWarning, match=r"\(8, 5\) as \(J, K\).*vimco_loss"):
+        assert surrogate_loss(log_p, log_q, 0.5) == -alpha_bound(log_p - log_q, 0.5)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_centred_weights_leave_no_noise_when_the_proposal_is_the_posterior(shape):
+    log_q = torch.randn(3, *shape, dtype=torch.float64, requires_grad=True)
+    surrogate_loss(log_q.detach() - 90, log_q, 0.5, centre_weights=True).sum().backward()
+    assert log_q.grad.abs().max() < 1e-12

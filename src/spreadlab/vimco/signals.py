@@ -1,0 +1,137 @@
+"""Learning signals: how much each sample raised the bound above a control variate."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from spreadlab.errors import InputError, require_choice
+from spreadlab.vimco.bound import Scalar, by_power, centred, log_mean_exp, power_of
+
+CONTROL_VARIATES = ("geometric", "arithmetic")
+# What a bound of −∞ counts as. It must lie below the finite bounds: at 0, a proposal would gain
+# by drawing only what the model forbids.
+FLOOR = -1000.0
+
+
+def learning_signals(
+    log_w: Tensor, alpha: Scalar, *, control_variate: str = "geometric", floor: Scalar = FLOOR
+) -> Tensor:
+    """Compute L − L₋ⱼₖ, by which α-VIMCO scales each sample's ∇log q, in O(JK).
+
+    L₋ⱼₖ is the bound with wⱼₖ replaced by a mean of the others in its group, or of the other
+    groups when K = 1. It does not depend on hⱼₖ, so subtracting it adds no bias.
+
+    Arguments:
+        log_w: The log-weights, (..., J, K).
+        alpha: As for `alpha_bound`.
+        control_variate: Which mean. "geometric" is VIMCO's. "arithmetic" makes L₋ⱼₖ the bound of
+            the other samples alone; when K = 1 it is therefore the mean of their w^(1 − α).
+        floor: What stands in for an L or an L₋ⱼₖ of −∞: a number, or one for each example.
+
+    Returns:
+        The signals, (..., J, K), with no gradient.
+
+    >>> learning_signals(torch.tensor([[1.0, 7.0]]).log(), alpha=0).exp()
+    tensor([[0.5714, 4.0000]])
+    """
+    log_w, peak = centred(torch.as_tensor(log_w).detach())
+    power, (groups, group_size) = power_of(alpha), log_w.shape[-2:]
+    require_control_variate(groups, group_size)
+    require_choice("control_variate", control_variate, CONTROL_VARIATES)
+    centred_floor = (checked_floor(floor) - peak)[..., None, None]
+    actual = log_mean_exp(log_w)
+    replaced = _group_bounds_without_each(log_w, power, control_variate)
+    change = replaced - actual[..., None]
+
+    def at_zero() -> Tensor:
+        bound = actual.mean(dim=-1)[..., None, None]
+        without = (_sum_of_others(actual)[..., None] + replaced) / groups
+        return _floored(-change / groups, bound, without, centred_floor)
+
+    def formula(power: Scalar) -> Tensor:
+        # L₋ⱼₖ − L is log(1 + relative) / power, where `relative` is the change in
+        # Σⱼ (meanₖ wⱼₖ)^power. Formed directly, it survives a small power. It cancels only if it
+        # takes away most of the sum, and then the sum is rebuilt from what remains.
+        scaled = power * actual
+        total = scaled.logsumexp(dim=-1)[..., None, None]
+        relative = (scaled[..., None] - total).exp() * (power * change).expm1()
+        rebuilt = torch.logaddexp(log_sum_of_others(scaled)[..., None], power * replaced)
+        signals = -torch.where(relative.abs() < 0.5, relative.log1p(), rebuilt - total) / power
+        bound, without = ((sums - math.log(groups)) / power for sums in (total, rebuilt))
+        return _floored(signals, bound, without, centred_floor)
+
+    return by_power(power, formula, at_zero)
+
+
+def require_control_variate(groups: int, group_size: int) -> None:
+    if groups * group_size < 2:
+        raise InputError(
+            "J = K = 1 has no control variate: there is no other sample to compare with. "
+            "Draw at least two."
+        )
+
+
+def checked_floor(floor: Scalar) -> Scalar:
+    if isinstance(floor, Tensor):
+        return floor.detach()
+    if not isinstance(floor, int | float) or not -math.inf < floor < math.inf:
+        raise InputError(f"floor is {floor!r}. Set it to a finite number below the usual bounds.")
+    return floor
+
+
+def log_sum_of_others(values: Tensor) -> Tensor:
+    """For each position on the last axis, the logsumexp of all the other positions."""
+    return torch.logaddexp(*_either_side(values, torch.logcumsumexp, empty=-math.inf))
+
+
+def _floored(difference: Tensor, bound: Tensor, without: Tensor, floor: Tensor) -> Tensor:
+    """`difference` is the more exact form of `bound − without`, but only where both are finite."""
+    no_bound, no_baseline = bound.isneginf(), without.isneginf()
+    floored = torch.where(no_bound, floor, bound) - torch.where(no_baseline, floor, without)
+    return torch.where(no_bound | no_baseline, floored, difference)
+
+
+def _group_bounds_without_each(log_w: Tensor, power: Scalar, control_variate: str) -> Tensor:
+    """log meanₖ wⱼₖ with each weight replaced in turn: (..., J, K)."""
+    size = log_w.shape[-1]
+    if size == 1:
+        power = 0 if control_variate == "geometric" else power
+        return _log_power_mean_of_others(log_w.squeeze(-1), power)[..., None]
+    if control_variate == "arithmetic":
+        return log_sum_of_others(log_w) - math.log(size - 1)
+    return torch.logaddexp(log_sum_of_others(log_w), _mean_of_others(log_w)) - math.log(size)
+
+
+def _log_power_mean_of_others(log_values: Tensor, power: Scalar) -> Tensor:
+    def formula(power: Scalar) -> Tensor:
+        scaled = power * log_values
+        shortfall = _mean_of_others(scaled.expm1())  # exact near a mean of 1, as in the bound
+        log_mean = log_sum_of_others(scaled) - math.log(scaled.shape[-1] - 1)
+        return torch.where(shortfall > -0.5, shortfall.log1p(), log_mean) / power
+
+    return by_power(power, formula, lambda: _mean_of_others(log_values))
+
+
+def _mean_of_others(values: Tensor) -> Tensor:
+    return _sum_of_others(values) / (values.shape[-1] - 1)
+
+
+def _sum_of_others(values: Tensor) -> Tensor:
+    return torch.add(*_either_side(values, torch.cumsum, empty=0))
+
+
+def _either_side(
+    values: Tensor, scan: Callable[..., Tensor], empty: float
+) -> tuple[Tensor, Tensor]:
+    """The totals before and after each position.
+
+    The whole total less the value itself would be cheaper, and is noise when that value dominates.
+    """
+
+    def before(ordered: Tensor) -> Tensor:
+        return scan(pad(ordered, (1, 0), value=empty)[..., :-1], dim=-1)
+
+    return before(values), before(values.flip(-1)).flip(-1)
