@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from spreadlab.metrics.frechet import frechet_distance
     from spreadlab.report.frame import read_records
     from spreadlab.runs.loading import load
-    from spreadlab.vimco import alpha_bound, surrogate_loss
+    from spreadlab.vimco import alpha_bound, surrogate_loss, vimco_loss
 
 __all__ = [
     "SpreadICA",
@@ -20,6 +20,7 @@ __all__ = [
     "read_records",
     "spread",
     "surrogate_loss",
+    "vimco_loss",
 ]
 
 __getattr__ = lazy_names(
@@ -31,4 +32,5 @@ __getattr__ = lazy_names(
     read_records="spreadlab.report.frame:read_records",
     spread="spreadlab.spread:",
     surrogate_loss="spreadlab.vimco:surrogate_loss",
+    vimco_loss="spreadlab.vimco:vimco_loss",
 )

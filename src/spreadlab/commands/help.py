@@ -7,7 +7,7 @@ from hydra.core.global_hydra import GlobalHydra
 
 from spreadlab.runs.config import CONFIG_MODULE, options_of
 
-GROUPS = "data model spread map objective sampler optimiser callbacks logger trainer"
+GROUPS = "data model spread map objective sampler estimator optimiser callbacks logger trainer"
 TEMPLATE = """\
 Train and evaluate an experiment. Giving a command again resumes it.
 

@@ -32,14 +32,28 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
     "data.binary": True,
     "data.decimal": None,
     "data.rate": None,
+    "estimator._target_": "spreadlab.vimco.AlphaVIMCO",
+    "estimator.centre_weights": False,
+    "estimator.control_variate": "geometric",
     "fid.exact": True,
     "fid.prior": True,
+    "likelihood.test": True,
     "model.fitted": None,
     "model.remove": [],
     "sampler._target_": "spreadlab.delta_vae.PriorSampler",
+    "schedule.alpha_epochs": None,
+    "schedule.alpha_shape": "geometric",
+    "schedule.alpha_start": None,
+    "schedule.cooldown_epochs": 0,
+    "schedule.cooldown_shape": "linear",
 }
 # Runs from before these have no value to compare.
-ADDED_MEASUREMENTS = ("dino.model", "dino.size", "inspection.samples")
+ADDED_MEASUREMENTS = (
+    "dino.model",
+    "dino.size",
+    "inspection.samples",
+    "likelihood.validation_images",
+)
 ADDED_FINGERPRINTS = ("file", "DINO weights")
 RENAMED_LOADERS = {"spreadlab.data.binary.load_binary_array": "spreadlab.data.load_array"}
 
