@@ -27,7 +27,7 @@ schedule:
   learning_rate: 1.0e-4
   decay: 0.9 # the learning rate is multiplied by this every decay_steps
   decay_steps: 100000
-  fall: 0.0 # the last share of the steps, over which the rate falls to zero
+  cooldown_epochs: 0 # the rate falls to zero in this many last epochs
   mirror: false # flip half the training images
   validation_images: 1000 # for the curves
 
@@ -55,6 +55,10 @@ dino: # a second distance, of the same images as FID
   size: 112
 
 scales:
+  medium:
+    first_stage: {epochs: 18}
+    schedule: {epochs: 12, steps_per_epoch: 500, learning_rate: 3.0e-4, decay_steps: 1800}
+    alternation: {learning_rate: 5.0e-4} # see small's
   small:
     model: {width: 16}
     first_stage: {epochs: 30}

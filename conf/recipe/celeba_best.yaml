@@ -36,7 +36,7 @@ schedule:
   learning_rate: 1.0e-3
   decay: 1.0 # the learning rate is multiplied by this every decay_steps
   decay_steps: 100000
-  fall: 0.0 # the last share of the steps, over which the rate falls to zero
+  cooldown_epochs: 0 # the rate falls to zero in this many last epochs
   mirror: false # flip half the training images
   validation_images: 1000 # for the curves
 

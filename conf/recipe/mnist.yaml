@@ -27,7 +27,7 @@ schedule:
   learning_rate: 5.0e-4
   decay: 1.0 # the learning rate is multiplied by this every decay_steps
   decay_steps: 100000
-  fall: 0.0 # the last share of the steps, over which the rate falls to zero
+  cooldown_epochs: 0 # the rate falls to zero in this many last epochs
   mirror: false # flip half the training images
   validation_images: 1000 # for the curves
 
@@ -60,6 +60,8 @@ dino: # a second distance, of the same images as FID
   size: 112
 
 scales:
+  medium:
+    schedule: {steps_per_epoch: 550} # the paper's whole length fits
   small:
     model: {width: 256}
     schedule: {epochs: 50, steps_per_epoch: 550}

@@ -11,7 +11,13 @@ from torch.optim import Optimizer
 from spreadlab.errors import InputError
 
 # A stored description can name only the classes that these packages export.
-PACKAGES = ("spreadlab.spread", "spreadlab.delta_vae", "spreadlab.ica", "spreadlab.vimco")
+PACKAGES = (
+    "spreadlab.cooldown",
+    "spreadlab.spread",
+    "spreadlab.delta_vae",
+    "spreadlab.ica",
+    "spreadlab.vimco",
+)
 OPTIMISERS = "torch.optim"
 
 

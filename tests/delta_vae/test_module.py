@@ -1,14 +1,27 @@
 import copy
+import math
 
+import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from torch.utils.data import DataLoader
 
-from spreadlab.delta_vae import AlternateEpochs, AlternateSteps, DeltaVAEModule
+from spreadlab.data import ImageSet
+from spreadlab.data.modules import ImageDataModule
+from spreadlab.delta_vae import (
+    AlternateEpochs,
+    AlternateSteps,
+    DeltaVAE,
+    DeltaVAEModule,
+    MLPAutoencoder,
+    PaperObjective,
+)
 from spreadlab.delta_vae.building import build_vae
+from spreadlab.errors import InputError
 from spreadlab.runs.train import train
+from spreadlab.spread import LaplaceNoise, WitnessMap
 
 
 def test_two_epochs_of_the_covariance_follow_every_ten_of_the_model():
@@ -133,3 +146,35 @@ def test_the_perturbation_objective_trains_with_a_learned_spread(tiny, experimen
     history = history_of(train(tiny(experiment, "objective=perturbation")))
     assert any("spread" in row["phase"] for row in history)
     assert float(history[-1]["train_loss"]) != float(history[-2]["train_loss"])
+
+
+def test_a_cooldown_takes_the_second_stages_rate_to_zero_and_rules_out_extending(tiny, history_of):
+    settings = ["schedule.cooldown_epochs=2", "run_dir=run"]
+    rates = [row["learning_rate"] for row in history_of(train(tiny("mnist_vae", *settings)))]
+    assert list(map(float, rates)) == pytest.approx([2e-3, 2e-3, 2e-3, 2e-3 * 4 / 6, 2e-3 / 6])
+    with pytest.raises(InputError, match=r"schedule\.epochs was 4 and is now 5"):
+        train(tiny("mnist_vae", *settings, "schedule.epochs=5"))
+
+
+def test_a_witness_ascends_its_bound_while_the_networks_descend_the_loss():
+    images = torch.rand(8, 1, 8, 8)
+    parts = MLPAutoencoder((1, 8, 8), 2, 8), LaplaceNoise(0.3), WitnessMap((1, 8, 8), depth=1)
+    module = DeltaVAEModule(DeltaVAE(*parts, PaperObjective()), 1e-2)
+    trainer = Trainer(max_epochs=30, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.fit(module, DataLoader(images, batch_size=8))
+    first, last = module.history[0], module.history[-1]
+    assert first["witness_bound"] < 0.02 < last["witness_bound"] < math.log(2)
+    assert last["train_distortion"] < first["train_distortion"]
+    assert (last["phase"], trainer.global_step) == ("model", 30)
+
+
+def test_mirroring_flips_about_half_of_the_training_images():
+    ramps = np.tile(np.arange(4, dtype=np.uint8)[:, None], (400, 4, 1, 3))
+    data = ImageDataModule(ImageSet("", {"train": ramps}, "", "", True, True), 400, mirror=True)
+    data.trainer = Trainer(accelerator="cpu", logger=False)
+    data.setup("fit")
+    (batch,) = data.train_dataloader()
+    rows, counts = (255 * batch[:, 0, 0]).round().unique(dim=0, return_counts=True)
+    assert rows.tolist() == [[0, 1, 2, 3], [3, 2, 1, 0]]
+    assert counts.min() > 170
+    assert batch.is_contiguous(memory_format=torch.channels_last)

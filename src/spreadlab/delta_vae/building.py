@@ -44,7 +44,7 @@ def build_module(cfg: DictConfig, schedule: Schedule, hardware: Hardware) -> Del
     if (power := cfg.averaging.power) is not None:
         require_non_negative("averaging.power", power)
     options = {"alternation": build(cfg.alternation), "averaging_power": power}
-    options["fall"] = schedule.fall
+    options["cooldown_epochs"] = schedule.cooldown_epochs
     module = _module(build_vae(cfg, cfg), cfg, schedule, hardware, **options)
     if turns := module.alternation:
         phases = map(turns.phases_in, range(turns.length(schedule.epochs)))

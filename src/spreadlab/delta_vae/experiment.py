@@ -37,8 +37,8 @@ class DeltaVAEExperiment(Experiment):
         require_count("inspection.samples", cfg.inspection.samples)
         require_count("first_stage.epochs", cfg.first_stage.epochs, at_least=0)
         schedule = build(cfg.schedule)
-        # A falling rate depends on the run's length, so such a run cannot be extended.
-        self.length_key = None if schedule.fall else "schedule.epochs"
+        # A cooldown is counted back from the end, so a longer run's earlier epochs would differ.
+        self.length_key = None if schedule.cooldown_epochs else "schedule.epochs"
         require_two_a_rank(schedule.batch_size, hardware.world_size)
         if cfg.image_shape is None:  # only the data can say
             cfg.image_shape = list(self.data.image_shape)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
+from spreadlab.cooldown import Cooldown
 from spreadlab.delta_vae.samplers import CodeSource, Sampler
-from spreadlab.delta_vae.schedule import falling
 from spreadlab.errors import InputError, require_count, require_positive
 
 LOG_TAN_MEAN, LOG_TAN_DEVIATION = 0.4, 1.1  # of the times at which the velocity is fitted
-WARM_UP_SHARE, FALL_SHARE = 0.02, 0.5  # of the steps, over which the rate rises and falls
+WARM_UP_SHARE = 0.02  # of the steps, over which the rate rises
 FREQUENCIES = 32
 HEAD_WIDTH = 32
 CODES_AT_ONCE = 250
@@ -83,7 +83,7 @@ class FlowSampler(Sampler):
     def rate_at(self, step: int) -> float:
         steps = self.epochs * self.steps_per_epoch
         rising = min(1, (step + 1) / (WARM_UP_SHARE * steps))
-        return self.learning_rate * rising * falling(step, steps, FALL_SHARE)
+        return self.learning_rate * rising * Cooldown(steps // 2, steps).at(step)
 
     def fit(self, source: CodeSource, seed: int) -> None:
         """Train in one go. A run trains it in a `FlowModule` instead, so that it can resume."""

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.parts import Part
-from spreadlab.spread import InjectiveMap, Noise
+from spreadlab.spread import InjectiveMap, Noise, WitnessMap
 
 
 class Terms(NamedTuple):
-    """The two parts of the loss for each image, in nats: each (N,)."""
+    """The two parts of the loss for each image, in nats: each (N,). And the images g(z)."""
 
     distortion: Tensor
     kl: Tensor
+    decoded: Tensor
 
     @property
     def loss(self) -> Tensor:
@@ -66,10 +67,10 @@ class DeltaVAE(Part, nn.Module):
     def terms(self, observed: Tensor, target: Tensor) -> Terms:
         """Encode `observed`, draw one code, and score f(g(z)) against `target`."""
         mean, log_variance = self.model.encode(self.map.image_in(observed))
-        codes = draw_codes(mean, log_variance)
-        distortion = self.noise.energy(target - self.map(self.model.decode(codes)))
+        decoded = self.model.decode(draw_codes(mean, log_variance))
+        distortion = self.noise.energy(target - self.map(decoded))
         kl = (mean.square() + log_variance.expm1() - log_variance).sum(dim=1) / 2
-        return Terms(distortion, kl)
+        return Terms(distortion, kl, decoded)
 
     def spread_bound(self, images: Tensor) -> Tensor:
         """Eq. 27, constants included: a one-draw estimate of a lower bound on E log p̃(y), (N,).
@@ -89,5 +90,6 @@ class DeltaVAE(Part, nn.Module):
         return self.model.decode(self.posterior(images)[0])
 
     def spread_parameters(self) -> list[nn.Parameter]:
-        """ψ: empty for a fixed spread."""
-        return [*self.noise.parameters(), *self.map.parameters()]
+        """ψ, which ascends the loss: empty for a fixed spread. A witness has its own objective."""
+        ascending = [self.noise] if isinstance(self.map, WitnessMap) else [self.noise, self.map]
+        return [parameter for part in ascending for parameter in part.parameters()]

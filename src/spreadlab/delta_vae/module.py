@@ -1,20 +1,24 @@
 """The Lightning module that trains a δ-VAE."""
 
+import math
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.optim import Optimizer
 
+from spreadlab.cooldown import Cooldown
 from spreadlab.delta_vae.averaging import WeightAverage
 from spreadlab.delta_vae.evaluation import spread_statistics
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.networks import Autoencoder
-from spreadlab.delta_vae.schedule import AlternateSteps, Alternation, Phase, falling
-from spreadlab.errors import InputError, require_count, require_fraction, require_positive
+from spreadlab.delta_vae.schedule import AlternateSteps, Alternation, Phase
+from spreadlab.errors import InputError, require_count, require_non_negative, require_positive
 from spreadlab.grids import save_samples
 from spreadlab.modes import frozen
+from spreadlab.spread import WitnessMap
 from spreadlab.training.checkpoints import Checkpoint
 from spreadlab.training.devices import CPU, Hardware
 from spreadlab.training.history import Row
@@ -22,18 +26,20 @@ from spreadlab.training.module import TrainingModule
 from spreadlab.training.optimisers import OptimiserFactory
 
 EVERY_STEP = AlternateSteps(learning_rate=1e-5)
+MEASUREMENTS = ("train_loss", "train_distortion", "train_kl", "witness_bound")
 
 
 class DeltaVAEModule(TrainingModule):
     """Trains a δ-VAE's networks to descend its loss, and a learned spread to ascend it.
 
     A batch is images (N, C, H, W) in [0, 1], or (images, labels). It logs `train_loss` with its two
-    terms, `validation_loss` and `validation_spread_bound`.
+    terms, `validation_loss` and `validation_spread_bound`. A `WitnessMap` takes a step after each
+    of the networks', and its bound is logged as `witness_bound`.
 
     Arguments:
         vae: The model, which is trained in place.
         learning_rate: Of the networks. It is multiplied by `decay` every `decay_steps` steps.
-        fall: The last share of the Trainer's steps, over which the rate falls linearly to zero.
+        cooldown_epochs: The Trainer's last epochs, in which the rate falls linearly to zero.
         alternation: When it is the turn of a spread with parameters. None holds it fixed.
         averaging_power: A number p makes `model` the mean of the networks over training, with
             step t weighted as t^p.
@@ -50,7 +56,7 @@ class DeltaVAEModule(TrainingModule):
         *,
         decay: float = 1.0,
         decay_steps: int = 100_000,
-        fall: float = 0.0,
+        cooldown_epochs: float = 0,
         alternation: Alternation | None = EVERY_STEP,
         averaging_power: float | None = None,
         optimiser: OptimiserFactory = torch.optim.Adam,
@@ -60,8 +66,9 @@ class DeltaVAEModule(TrainingModule):
         require_positive("learning_rate", learning_rate)
         require_positive("decay", decay)
         require_count("decay_steps", decay_steps)
-        require_fraction("fall", fall)
-        self.vae, self.fall = vae, fall
+        require_non_negative("cooldown_epochs", cooldown_epochs)
+        self.vae, self.cooldown_epochs = vae, cooldown_epochs
+        self._cooldown: Cooldown | None = None
         self.learning_rate, self.decay, self.decay_steps = learning_rate, decay, decay_steps
         self.alternation = alternation if vae.spread_parameters() else None
         self.average = (
@@ -74,22 +81,23 @@ class DeltaVAEModule(TrainingModule):
 
     def rate_at(self, step: int) -> float:
         rate = self.learning_rate * self.decay ** (step // self.decay_steps)
-        if self.fall:
-            start = self._inherited("steps")
-            rate *= falling(step - start, self._last_step - start, self.fall)
-        return rate
+        return rate * self._cooldown.at(step) if self._cooldown else rate
 
     def configure_optimizers(self) -> list[Optimizer]:
         new = self.new_optimiser
         optimisers = [new(self.vae.model.parameters(), self.learning_rate)]
         if self.alternation:
             optimisers.append(new(self.vae.spread_parameters(), self.alternation.learning_rate))
+        if isinstance(witness := self.vae.map, WitnessMap):
+            optimisers.append(new(witness.parameters(), witness.learning_rate))
         return optimisers
 
     def on_train_start(self) -> None:
-        self._last_step = int(self.trainer.estimated_stepping_batches) if self.fall else 0
-        if self._last_step < 0:
-            raise InputError("A rate that falls needs an end: give the Trainer max_steps.")
+        if self.cooldown_epochs:
+            if (end := int(self.trainer.estimated_stepping_batches)) < 0:
+                raise InputError("A cooldown needs an end: give the Trainer max_epochs.")
+            steps = math.ceil(min(end, self.cooldown_epochs * self.trainer.num_training_batches))
+            self._cooldown = Cooldown(end - steps, end)
         spread = self.vae.noise, self.vae.map
         self._learned_spread = [part for part in spread if list(part.parameters())]
         self._measure = self.hardware.compiled(self._measure_eagerly)
@@ -115,7 +123,7 @@ class DeltaVAEModule(TrainingModule):
         return {
             "phase": "+".join(self._phases()),
             "learning_rate": self.rate_at(self.step - 1),
-            **dict(zip(("train_loss", "train_distortion", "train_kl"), means, strict=True)),
+            **dict(zip(MEASUREMENTS, means, strict=False)),
             **spread_statistics(self.vae),
         }
 
@@ -138,11 +146,20 @@ class DeltaVAEModule(TrainingModule):
         vae, spreads_turn = self.vae, phase is Phase.SPREAD
         with frozen(*([vae.model] if spreads_turn else self._learned_spread)):
             with vae.model.computing_in(self.layer_dtype):
-                loss, measurements = self._measure(images)
+                loss, measurements, decoded = self._measure(images)
             self.descend(-loss if spreads_turn else loss, self.optimisers[spreads_turn])
-        return measurements
+        if not isinstance(vae.map, WitnessMap):
+            return measurements
+        if spreads_turn:  # the witness learns from its own bound alone
+            vae.map.zero_grad()
+            return pad(measurements, (0, 1))
+        vae.map.balance(images, decoded, vae.noise)
+        bound = vae.map.bound(images, decoded)
+        self.descend(-bound, self.optimisers[-1])
+        return torch.cat([measurements, bound.detach()[None]])
 
-    def _measure_eagerly(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        means = torch.stack(self.vae(images)).mean(dim=1)
+    def _measure_eagerly(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        terms = self.vae(images)
+        means = torch.stack([terms.distortion, terms.kl]).mean(dim=1)
         loss = means.sum()
-        return loss, torch.cat([loss[None], means]).detach()
+        return loss, torch.cat([loss[None], means]).detach(), terms.decoded.detach()

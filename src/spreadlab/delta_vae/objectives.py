@@ -61,4 +61,4 @@ class PerturbationObjective(Objective):
 
         estimate = perturbation_estimate(loss, mapped, vae.noise, self.probes)
         # The correction is not split between the terms: all of it counts as distortion.
-        return Terms(estimate - unperturbed[0].kl, unperturbed[0].kl)
+        return unperturbed[0]._replace(distortion=estimate - unperturbed[0].kl)

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import StrEnum
 
-from spreadlab.errors import require_count, require_fraction, require_positive
+from spreadlab.cooldown import require_cooldown_within
+from spreadlab.errors import require_count, require_positive
 from spreadlab.parts import Part
 
 
@@ -20,7 +21,7 @@ class Schedule:
     Attributes:
         steps_per_epoch: By default, an epoch is one pass over the data.
         decay: Multiplies the learning rate every `decay_steps` steps.
-        fall: The last share of the steps, over which the rate falls linearly to zero.
+        cooldown_epochs: The last epochs, in which the rate falls linearly to zero.
         mirror: Whether half the images, at random, are flipped left to right.
     """
 
@@ -31,7 +32,7 @@ class Schedule:
     decay: float = 1.0
     decay_steps: int = 100_000
     validation_images: int = 1000
-    fall: float = 0.0
+    cooldown_epochs: float = 0
     mirror: bool = False
 
     def __post_init__(self) -> None:
@@ -43,16 +44,7 @@ class Schedule:
         require_positive("decay", self.decay)
         require_count("decay_steps", self.decay_steps)
         require_count("validation_images", self.validation_images, at_least=0)
-        require_fraction("fall", self.fall)
-
-
-def falling(step: int, steps: int, share: float) -> float:
-    """A factor that is 1, and then falls linearly to zero over the last `share` of `steps`.
-
-    >>> [falling(step, 8, share=0.5) for step in range(8)]
-    [1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
-    """
-    return min(1, (steps - step) / (share * steps)) if share else 1
+        require_cooldown_within(self.cooldown_epochs, self.epochs)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from spreadlab.report.views import Arm
 
 LOWER, HIGHER = -1, 1
 SAME_SPREAD = ("spread", "map", "objective")
-SAME_BOUND = ("model.alpha", "model.groups", "model.group_size", "model.estimator", "estimator")
+SAME_BOUND = ("model.alpha", "model.groups", "model.group_size", "estimator")
+SAME_ANNEALING = ("schedule.alpha_start", "schedule.alpha_epochs", "schedule.alpha_shape")
 SAME_VALIDATION = ("schedule.validation_images", "schedule.curve_images")
 
 
@@ -66,7 +67,7 @@ METRICS = [
 CURVES = [
     Score("validation_fid", LOWER, alike=("callbacks.fid.samples", "callbacks.fid.references")),
     Score("validation_spread_bound", HIGHER, alike=SAME_SPREAD + SAME_VALIDATION),
-    Score("validation_bound", HIGHER, alike=SAME_BOUND + SAME_VALIDATION),
+    Score("validation_bound", HIGHER, alike=SAME_BOUND + SAME_ANNEALING + SAME_VALIDATION),
     Score("relative_error", LOWER),
 ]
 MOST_UNKNOWN_METRICS = 6

@@ -22,7 +22,7 @@ TRAINING_SETTINGS = {
     "optimiser.betas": [0.9, 0.999],
     "optimiser.eps": 1e-8,
     "optimiser.weight_decay": 0,
-    "schedule.fall": 0,
+    "schedule.cooldown_epochs": 0,
     "schedule.mirror": False,
     "trainer.gradient_clip_val": None,
     "trainer.gradient_clip_algorithm": None,
@@ -44,7 +44,6 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
     "schedule.alpha_epochs": None,
     "schedule.alpha_shape": "geometric",
     "schedule.alpha_start": None,
-    "schedule.cooldown_epochs": 0,
     "schedule.cooldown_shape": "linear",
 }
 # Runs from before these have no value to compare.

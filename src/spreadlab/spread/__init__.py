@@ -17,6 +17,7 @@ from spreadlab.spread.noise import (
 )
 from spreadlab.spread.perturbation import perturbation_estimate
 from spreadlab.spread.sampled import sampled_divergence
+from spreadlab.spread.witness import WitnessMap
 
 __all__ = [
     "DetailMap",
@@ -30,6 +31,7 @@ __all__ = [
     "Noise",
     "ResidualMap",
     "StudentNoise",
+    "WitnessMap",
     "check_discrete_noise",
     "discrete_divergence",
     "gaussian_kl",

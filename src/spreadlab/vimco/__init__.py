@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from spreadlab.cooldown import Cooldown
 from spreadlab.lazy import lazy_names
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
 from spreadlab.vimco.bound import alpha_bound
@@ -13,7 +14,7 @@ from spreadlab.vimco.losses import (
     vimco_loss,
     wake_sleep_loss,
 )
-from spreadlab.vimco.schedule import Annealing, Cooldown, Schedule
+from spreadlab.vimco.schedule import Annealing, Schedule
 from spreadlab.vimco.signals import learning_signals
 
 if TYPE_CHECKING:

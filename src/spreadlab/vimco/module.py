@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from spreadlab.cooldown import Cooldown
 from spreadlab.errors import InputError, require_choice, require_positive
 from spreadlab.grids import save_samples
 from spreadlab.training.devices import CPU, Hardware
@@ -15,7 +16,7 @@ from spreadlab.training.module import Batch, TrainingModule, inputs_of
 from spreadlab.training.optimisers import OptimiserFactory
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
 from spreadlab.vimco.estimators import AlphaVIMCO, Estimator
-from spreadlab.vimco.schedule import Annealing, Cooldown
+from spreadlab.vimco.schedule import Annealing
 
 
 class BeliefNetModule(TrainingModule):

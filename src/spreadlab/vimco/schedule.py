@@ -1,20 +1,18 @@
 """How a belief net is optimised, and how α and the learning rate move with the step."""
 
-import math
 from dataclasses import dataclass
 
+from spreadlab.cooldown import COOLDOWN_SHAPES, Cooldown, require_cooldown_within
 from spreadlab.errors import (
     InputError,
     require_choice,
     require_count,
     require_fraction,
-    require_non_negative,
     require_positive,
 )
 from spreadlab.parts import Part
 
 ANNEALING_SHAPES = ("geometric", "linear")
-COOLDOWN_SHAPES = ("linear", "cosine")
 
 
 @dataclass(frozen=True)
@@ -55,34 +53,6 @@ class Annealing(Part):
 
 
 @dataclass(frozen=True)
-class Cooldown(Part):
-    """Lowers the learning rate to zero.
-
-    Arguments:
-        start: The last step at the full rate, counted from 0.
-        end: The first step at a rate of zero. Make it the number of steps in the run.
-        shape: "linear", or "cosine" for half a period of one.
-
-    >>> [Cooldown(start=60, end=100).at(step) for step in (0, 60, 90, 100)]
-    [1.0, 1.0, 0.25, 0.0]
-    """
-
-    start: int
-    end: int
-    shape: str = "linear"
-
-    def __post_init__(self) -> None:
-        require_count("start", self.start, at_least=0)
-        require_count("end", self.end, at_least=self.start + 1)
-        require_choice("shape", self.shape, COOLDOWN_SHAPES)
-
-    def at(self, step: int) -> float:
-        """The factor on the learning rate in the step of that number."""
-        left = min(1.0, max(0.0, (self.end - step) / (self.end - self.start)))
-        return left if self.shape == "linear" else math.sin(left * math.pi / 2) ** 2
-
-
-@dataclass(frozen=True)
 class Schedule:
     """A run's length and rates. Without `steps_per_epoch`, an epoch is one pass over the data.
 
@@ -117,12 +87,7 @@ class Schedule:
         require_choice("keep", self.keep, ("best", "last"))
         require_choice("alpha_shape", self.alpha_shape, ANNEALING_SHAPES)
         require_choice("cooldown_shape", self.cooldown_shape, COOLDOWN_SHAPES)
-        require_non_negative("cooldown_epochs", self.cooldown_epochs)
-        if self.cooldown_epochs > self.epochs:
-            raise InputError(
-                f"cooldown_epochs is {self.cooldown_epochs}. Set it to at most the run's "
-                f"{self.epochs} epochs."
-            )
+        require_cooldown_within(self.cooldown_epochs, self.epochs)
         for name, require in {
             "steps_per_epoch": require_count,
             "curve_images": require_count,

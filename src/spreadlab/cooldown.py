@@ -1,0 +1,47 @@
+"""A learning rate that falls to zero at the end of training."""
+
+import math
+from dataclasses import dataclass
+
+from spreadlab.errors import InputError, require_choice, require_count, require_non_negative
+from spreadlab.parts import Part
+
+__all__ = ["Cooldown"]
+
+COOLDOWN_SHAPES = ("linear", "cosine")
+
+
+@dataclass(frozen=True)
+class Cooldown(Part):
+    """Lowers the learning rate to zero.
+
+    Arguments:
+        start: The last step at the full rate, counted from 0.
+        end: The first step at a rate of zero. Make it the number of steps in the run.
+        shape: "linear", or "cosine" for half a period of one.
+
+    >>> [Cooldown(start=60, end=100).at(step) for step in (0, 60, 90, 100)]
+    [1.0, 1.0, 0.25, 0.0]
+    """
+
+    start: int
+    end: int
+    shape: str = "linear"
+
+    def __post_init__(self) -> None:
+        require_count("start", self.start, at_least=0)
+        require_count("end", self.end, at_least=self.start + 1)
+        require_choice("shape", self.shape, COOLDOWN_SHAPES)
+
+    def at(self, step: int) -> float:
+        """The factor on the learning rate in the step of that number."""
+        left = min(1.0, max(0.0, (self.end - step) / (self.end - self.start)))
+        return left if self.shape == "linear" else math.sin(left * math.pi / 2) ** 2
+
+
+def require_cooldown_within(cooldown_epochs: float, epochs: int) -> None:
+    require_non_negative("cooldown_epochs", cooldown_epochs)
+    if cooldown_epochs > epochs:
+        raise InputError(
+            f"cooldown_epochs is {cooldown_epochs}. Set it to at most the run's {epochs} epochs."
+        )

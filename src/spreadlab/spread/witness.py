@@ -1,0 +1,132 @@
+"""An injective map with a learned channel that shows how a model's images differ from the data."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, softplus
+
+from spreadlab.errors import InputError, require_count, require_non_negative, require_positive
+from spreadlab.spread.detail import DetailMap
+from spreadlab.spread.maps import InjectiveMap
+from spreadlab.spread.noise import Noise
+
+LEAK = 0.2
+MOST_WIDENING = 8
+FIRST_SCALE = 1e-3  # so that the channel fades in
+BALANCING_IMAGES = 4
+BALANCING_RATE = 0.1  # the share of log μ's error that one step removes
+LARGEST_ERROR = 10.0  # as a factor, so that no one batch moves μ far
+
+
+class WitnessMap(InjectiveMap):
+    """f(x) = (Sx, μ·h(x)): a sharpened image, and a learned witness h with one output a patch.
+
+    S is invertible, so f is injective whatever h learns. The witness is a discriminator in all but
+    name: it ascends `bound`, a lower bound on the Jensen–Shannon divergence between the data and
+    their reconstructions. The networks descend the usual loss through f, in which they see only
+    the gap between h(x) and h(g). `balance` sets μ.
+
+    Arguments:
+        shape: The images' (C, H, W).
+        sharpening: Of S, as in `DetailMap`.
+        strength: The norm of the channel's gradient at the image, over that of Sx's.
+        width: The channels of h's first layer. They double in each of the others, up to 8 times.
+        depth: h's strided layers. With 3, each output judges a patch of 38 × 38 pixels.
+        sigma: The deviation of the Gaussian spread on h's input while it learns. Without one, it
+            tells real images by their grain, which no decoder can match.
+        learning_rate: Of h.
+
+    >>> f = WitnessMap(shape=(3, 16, 16))
+    >>> x = torch.rand(5, 3, 16, 16)
+    >>> f(x).shape, torch.allclose(f.inverse(f(x)), x, atol=1e-5)
+    (torch.Size([5, 4, 16, 16]), True)
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        sharpening: float = 4.0,
+        strength: float = 0.5,
+        width: int = 16,
+        depth: int = 3,
+        sigma: float = 0.03,
+        learning_rate: float = 1e-3,
+    ):
+        super().__init__()
+        require_positive("strength", strength)
+        require_count("width", width)
+        require_count("depth", depth)
+        require_non_negative("sigma", sigma)
+        require_positive("learning_rate", learning_rate)
+        channels, rows, columns = shape
+        if min(rows, columns) >> depth == 0:
+            raise InputError(
+                f"depth is {depth}, but {rows}x{columns} images cannot be halved that often."
+            )
+        self.strength, self.sigma, self.learning_rate = strength, sigma, learning_rate
+        self.sharpen = DetailMap(shape, sharpening)
+        widths = [width * min(2**level, MOST_WIDENING) for level in range(depth)]
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise([channels, *widths]):
+            layer = nn.Conv2d(inputs, outputs, 4, 2, 1)
+            nn.init.kaiming_normal_(layer.weight, LEAK)
+            self.layers.extend([layer, nn.LeakyReLU(LEAK, inplace=True)])
+        self.layers.append(nn.Conv2d(widths[-1], 1, 3, padding=1))
+        self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.scale = _RunningScale()
+
+    def witness(self, images: Tensor) -> Tensor:
+        """h: (N, C, H, W) in [0, 1] to the log-odds that each patch is real, (N, 1, H', W')."""
+        return self.layers(2 * images - 1)
+
+    def forward(self, points: Tensor) -> Tensor:
+        return torch.cat([self.sharpen(points), self._channel(points)], dim=1)
+
+    def image_in(self, mapped: Tensor) -> Tensor:
+        return self.sharpen.image_in(mapped)
+
+    def inverse(self, mapped: Tensor) -> Tensor:
+        return self.sharpen.inverse(mapped)
+
+    def patterns(self, points: Tensor) -> dict[str, Tensor]:
+        return {"The witness: brighter looks more real": self._channel(points)}
+
+    def bound(self, real: Tensor, generated: Tensor) -> Tensor:
+        """A lower bound on the Jensen–Shannon divergence between two batches' spread patches.
+
+        It lies below log 2, and is tight where h is the log of the ratio of their densities.
+        """
+        noise = self.sigma * torch.randn(real.shape, device=real.device)  # shared, to cut variance
+        odds = self.witness(torch.cat([real + noise, generated + noise])).chunk(2)
+        errors = softplus(-odds[0]).mean() + softplus(odds[1]).mean()
+        return real.new_full((), 2).log() - errors / 2
+
+    def balance(self, real: Tensor, generated: Tensor, noise: Noise) -> None:
+        """Move μ towards the value at which the channel pulls on an image with its `strength`.
+
+        No fixed μ would do, because h's slope grows by orders of magnitude as it learns.
+        """
+        real, generated = real[:BALANCING_IMAGES], generated[:BALANCING_IMAGES]
+        generated = generated.detach().requires_grad_()
+        pixels = self.sharpen(real) - self.sharpen(generated)
+        channel = self._channel(real).detach() - self._channel(generated)
+        pulls = [
+            torch.autograd.grad(noise.energy(torch.cat(parts, dim=1)).sum(), generated)[0].norm()
+            for parts in ([pixels, channel.detach()], [pixels.detach(), channel])
+        ]
+        error = (self.strength * pulls[0] / pulls[1]).nan_to_num(nan=1.0, posinf=1.0)
+        self.scale.value.mul_(error.clamp(1 / LARGEST_ERROR, LARGEST_ERROR) ** BALANCING_RATE)
+
+    def _channel(self, images: Tensor) -> Tensor:
+        return interpolate(self.scale.value * self.witness(images), images.shape[2:])
+
+
+class _RunningScale(nn.Module):
+    value: Tensor
+    track_running_stats = True  # so that ranks average it, as they do batch norm's statistics
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("value", torch.full((1,), FIRST_SCALE))
