@@ -13,6 +13,7 @@ from spreadlab.errors import InputError
 # A stored description can name only the classes that these packages export.
 PACKAGES = (
     "spreadlab.cooldown",
+    "spreadlab.muon",
     "spreadlab.spread",
     "spreadlab.delta_vae",
     "spreadlab.ica",

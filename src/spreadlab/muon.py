@@ -1,0 +1,87 @@
+"""Muon: an optimiser that moves a weight matrix about equally far in every direction.
+
+Jordan et al. (2024), *Muon: an optimizer for hidden layers in neural networks*. PyTorch's own takes
+no convolution kernels, and works in bfloat16, which most CPUs emulate slowly.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+__all__ = ["Muon"]
+
+QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan's: steep at 0, and it keeps values near 1 there
+ITERATIONS = 3
+LEAST_SIDE = 16  # a layer with fewer inputs or outputs reads or writes pixels, and gets Adam
+
+
+class Muon(torch.optim.Adam):
+    """Orthogonalised Nesterov momentum for weight matrices and kernels, and Adam for the rest.
+
+    Arguments:
+        params: All of a model's parameters.
+        lr: Adam's rate.
+        betas: Adam's. The first is also the momentum of the matrices.
+        matrix_rate: The root mean square of a matrix's step, as a share of `lr`.
+        eps, capturable, fused: As in Adam.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.99),
+        matrix_rate: float = 0.3,
+        eps: float = 1e-8,
+        capturable: bool = False,
+        fused: bool | None = None,
+    ):
+        if not matrix_rate > 0:
+            raise ValueError(f"matrix_rate is {matrix_rate}, and must be above 0")
+        super().__init__(params, lr, betas, eps, capturable=capturable, fused=fused)
+        self.matrix_rate = matrix_rate
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        hidden_from_adam = {}
+        for group in self.param_groups:
+            for weights in group["params"]:
+                if weights.grad is not None and min((*weights.shape, 0, 0)[:2]) >= LEAST_SIDE:
+                    self._move(weights, group["lr"], group["betas"][0])
+                    hidden_from_adam[weights], weights.grad = weights.grad, None
+        super().step()
+        for weights, gradient in hidden_from_adam.items():
+            weights.grad = gradient
+        return loss
+
+    def _move(self, weights: Any, rate: float | Tensor, beta: float) -> None:
+        if not (state := self.state[weights]):  # Adam's `load_state_dict` expects a step
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weights))
+        ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 1 - beta), beta)
+        # The order of the columns does not matter, and this one copies no channels-last kernel.
+        direction = orthogonalised(ahead.movedim(1, -1).flatten(1))
+        size = self.matrix_rate * direction.numel() ** 0.5 / direction.norm().clamp(min=1e-30)
+        in_that_order = weights.movedim(1, -1)
+        in_that_order.addcmul_(direction.view(in_that_order.shape), -rate * size)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """`matrix` with its singular vectors, and all but its smallest singular values moved near 1.
+
+    This is the Newton–Schulz iteration X ← p(XXᵀ)X. It runs on the small square XXᵀ, and so
+    multiplies by the long matrix only twice.
+    """
+    is_wide = matrix.shape[0] <= matrix.shape[1]
+    gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+    scale = gram.norm().clamp(min=1e-30)
+    gram, product = gram / scale, None
+    for remaining in reversed(range(ITERATIONS)):
+        factor = torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2])
+        factor.diagonal().add_(QUINTIC[0])
+        product = factor / scale.sqrt() if product is None else product @ factor
+        gram = factor @ gram @ factor if remaining else gram
+    return product @ matrix if is_wide else matrix @ product
