@@ -5,7 +5,7 @@ ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/.installed)
 ITEMS := ica mnist celeba faces vimco best ablation claims
 
 .PHONY: install demo test test-processes test-kills test-installed test-slurm lint bench
-.PHONY: tables report $(ITEMS)
+.PHONY: install-lowest test-lowest tables report $(ITEMS)
 
 install: $(ENVIRONMENT)
 
@@ -39,6 +39,18 @@ test-installed: $(ENVIRONMENT)
 
 test-slurm: $(ENVIRONMENT)
 	scripts/with_slurm.sh $(PYTHON) -m pytest tests/training/test_slurm.py
+
+# A second environment, with every direct dependency at its lower bound and the newest test tools.
+LOWEST := build/lowest
+UV := $(LOWEST)/bin/uv --no-cache pip
+install-lowest:
+	test -x $(LOWEST)/bin/uv || (python3 -m venv $(LOWEST) && $(LOWEST)/bin/pip install uv)
+	$(UV) compile --python $(LOWEST) --resolution lowest-direct --extra optuna pyproject.toml \
+		>$(LOWEST)/bounds.txt
+	$(UV) install --python $(LOWEST) --requirement $(LOWEST)/bounds.txt --editable '.[dev]'
+
+test-lowest: install-lowest
+	$(MAKE) test test-processes PYTHON=$(abspath $(LOWEST))/bin/python
 
 lint: $(ENVIRONMENT)
 	$(PYTHON) -m ruff check .
