@@ -1,8 +1,11 @@
 import gzip
+import hashlib
+import shutil
 import struct
 
 import numpy as np
 import pytest
+from torch.hub import download_url_to_file
 
 from spreadlab.data import binary, load_mnist
 from spreadlab.errors import InputError
@@ -62,24 +65,34 @@ def test_a_file_cut_short(tmp_path, length):
         binary.load_binary_array(path)
 
 
-def test_the_fixed_binarisation_is_downloaded_once(tmp_path, monkeypatch):
-    digits, fetched = np.random.RandomState(0).randint(2, size=(3, 784)), []
+def test_the_fixed_binarisation_is_downloaded_once_and_only_if_its_hash_is_right(
+    tmp_path, monkeypatch
+):
+    digits, server = np.random.RandomState(0).randint(2, size=(3, 784)), tmp_path / "server"
+    server.mkdir()
+    monkeypatch.setattr(binary, "FIXED_URL", server.as_uri())
+    monkeypatch.setattr("torch.hub.download_url_to_file", download_url_to_file)
+    with pytest.raises(InputError, match=r"download failed\. Set data\.root"):
+        binary.load_binarized_mnist(tmp_path)
 
-    def download(url, target):
-        fetched.append(url.rpartition("/")[2])
-        np.savetxt(target, digits, "%d", newline=" \r\n")
-
+    for name in binary.FIXED_FILES:
+        np.savetxt(server / name, digits, "%d", newline=" \r\n")
     with pytest.raises(InputError, match="download failed"):
         binary.load_binarized_mnist(tmp_path)
-    monkeypatch.setattr("torch.hub.download_url_to_file", download)
+    assert not list(tmp_path.glob("binarized_mnist/[!.]*"))
+
+    sha256 = hashlib.sha256((server / name).read_bytes()).hexdigest()
+    monkeypatch.setattr(binary, "FIXED_SHA256", 3 * (sha256,))
+    binary.load_binarized_mnist(tmp_path)
+    shutil.rmtree(server)
     binary.load_binarized_mnist(tmp_path)
     data = binary.load_binarized_mnist(tmp_path / "binarized_mnist", download=False)
-    assert tuple(fetched) == binary.FIXED_FILES and not data.complete
+    assert not data.complete
     assert np.array_equal(data.splits["test"].reshape(3, 784), 255 * digits)
 
-    path = tmp_path / "binarized_mnist" / fetched[0]
+    path = tmp_path / "binarized_mnist" / name
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(InputError, match="Delete it"):
+    with pytest.raises(InputError, match="Replace it"):
         binary.load_binarized_mnist(tmp_path)
 
 

@@ -36,7 +36,17 @@ def test_every_layout_reads_as_torchvision_does(tmp_path, place, compress):
     assert not data.complete
 
 
-def test_it_downloads_through_torchvision(tmp_path, monkeypatch):
+def test_it_downloads_through_torchvision_and_keeps_nothing_of_a_broken_download(
+    tmp_path, monkeypatch
+):
+    def cut_short(root, download):
+        write_idx(root / "MNIST" / "raw")
+        (root / "MNIST" / "raw" / TEST).write_bytes(b"")
+        raise RuntimeError("File not found or corrupted.")
+
+    monkeypatch.setattr("spreadlab.data.mnist.MNIST", cut_short)
+    with pytest.raises(InputError, match="download failed"):
+        load_mnist(tmp_path / "new")
     monkeypatch.setattr(
         "spreadlab.data.mnist.MNIST", lambda root, download: write_idx(root / "MNIST" / "raw")
     )

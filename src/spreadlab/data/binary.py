@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,11 @@ from spreadlab.files import lock_for
 
 FIXED_URL = "https://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist"
 FIXED_FILES = tuple(f"binarized_mnist_{part}.amat" for part in ("train", "valid", "test"))
+FIXED_SHA256 = (
+    "ad693b29f94c14277b095f5238ddefbbdaaae0939789dd2f4f0205278cee3e4d",
+    "1de3d397c40fe8eeb33dafd4099a1f665ec01e96d9be234aaeeac8a34930e2e2",
+    "e6687bfea3f820c174f33b7865140b2a2dd2930ef786f35d45795fc193b5ab2c",
+)
 FIXED_COUNTS = (50_000, 10_000, 10_000)
 FIXED_REMEDY = f"Set data.root to a folder that holds {', '.join(FIXED_FILES)}, from {FIXED_URL}."
 LEAST_ROWS = 20  # two for each held-out split
@@ -118,16 +124,18 @@ def _find_amat(root: Path, name: str, download: bool) -> Path:
     try:
         with lock_for(path):
             if not path.exists():  # another job may have fetched it while this one waited
-                torch.hub.download_url_to_file(f"{FIXED_URL}/{name}", str(path))
-    except OSError as error:
+                sha256 = FIXED_SHA256[FIXED_FILES.index(name)]
+                torch.hub.download_url_to_file(f"{FIXED_URL}/{name}", str(path), sha256)
+    except (OSError, HTTPException, RuntimeError) as error:  # the last is for a wrong hash
         raise InputError(
-            f"{name} is not in {root}, and its download failed. {FIXED_REMEDY}"
+            f"{name} is not in {root}, and its download failed. {FIXED_REMEDY} Or choose "
+            "data=dynamic_mnist."
         ) from error
     return path
 
 
 def _read_amat(path: Path) -> Pixels:
-    damaged = InputError(f"{path} is not rows of 784 numbers. Delete it and get it again.")
+    damaged = InputError(f"{path} is not rows of 784 numbers. Replace it with a whole copy.")
     try:
         values = np.loadtxt(path, np.float32, ndmin=2, encoding="utf-8-sig")
     except ValueError as error:

@@ -3,7 +3,9 @@ Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf."""
 
 import gzip
 import struct
+import tempfile
 import zlib
+from http.client import HTTPException
 from importlib.resources import files
 from pathlib import Path
 
@@ -66,8 +68,10 @@ def _splits(
     if download and not all(_find(folders, archive) for archive in ARCHIVES):
         try:
             with lock_for(root / name):
-                source(root, download=True)
-        except (OSError, RuntimeError) as error:
+                # Another job may have fetched them while this one waited.
+                if not all(_find(folders, archive) for archive in ARCHIVES):
+                    _download(source, root)
+        except (OSError, HTTPException, RuntimeError) as error:
             raise InputError(
                 f"{name} is not in {root}, and its download failed. {remedy}"
             ) from error
@@ -81,13 +85,24 @@ def _splits(
     return {"train": training[:boundary], "validation": training[boundary:], "test": test}
 
 
+def _download(source: type[MNIST], root: Path) -> None:
+    """Through a temporary folder, because torchvision leaves a file that fails its checksum."""
+    with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as scratch:
+        source(Path(scratch), download=True)
+        for path in sorted(Path(scratch).glob("*/raw/*")):
+            target = root / path.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if not target.exists():
+                path.rename(target)
+
+
 def _find(folders: list[Path], name: str) -> Path | None:
     paths = (folder / f"{name}{suffix}" for folder in folders for suffix in ("", ".gz"))
     return next(filter(Path.is_file, paths), None)
 
 
 def _read(path: Path) -> Pixels:
-    damaged = InputError(f"{path} is not a whole MNIST image file. Delete it and get it again.")
+    damaged = InputError(f"{path} is not a whole MNIST image file. Replace it with a whole copy.")
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         magic, count, height, width = IDX_HEADER.unpack_from(content)
