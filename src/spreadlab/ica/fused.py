@@ -9,6 +9,9 @@ and those exponentials are computed once for each mean and once for each offset.
 only exchanges exp(be) with exp(−be), so a pair of offsets ±e shares its loads.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 import torch
@@ -58,7 +61,17 @@ def _follow_torch_threads() -> None:
         torch.set_num_threads(threads)
 
 
-@numba.njit(parallel=True, fastmath=True, cache=True)
+def _compiled(**options: Any) -> Callable[[Callable], Callable]:
+    def compile_lazily(function: Callable) -> Callable:
+        try:
+            return numba.njit(fastmath=True, cache=True, **options)(function)
+        except RuntimeError:  # neither the installation nor the home has a place for the cache
+            return numba.njit(fastmath=True, **options)(function)
+
+    return compile_lazily
+
+
+@_compiled(parallel=True)
 def _weigh(
     negative: NDArray[np.bool], growth: Floats, offsets: Floats, tables: Floats, in_use: Floats
 ) -> tuple[Floats, Floats]:
@@ -73,7 +86,7 @@ def _weigh(
     return shifts, totals
 
 
-@numba.njit(fastmath=True, cache=True)
+@_compiled()
 def _multiply(
     plus: Floats,
     minus: Floats,
@@ -101,7 +114,7 @@ def _multiply(
             minus[s] *= min(q, a * p)
 
 
-@numba.njit(fastmath=True, error_model="numpy", cache=True)
+@_compiled(error_model="numpy")
 def _accumulate(
     plus: Floats, minus: Floats, offsets: Floats, shift: Floats, totals: Floats
 ) -> None:
