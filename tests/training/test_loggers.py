@@ -39,8 +39,8 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-def read_back(folder, attempt=-1):
-    path = sorted(folder.glob("wandb/offline-run-*/*.wandb"))[attempt]
+def read_back(folder):
+    (path,) = folder.glob("wandb/offline-run-*/*.wandb")
     records = list(records_in(path))
     run = next(record.run for record in records if record.HasField("run"))
     rows = [values(record.history.item) for record in records if record.HasField("history")]
@@ -80,15 +80,15 @@ def test_csv_is_all_that_a_demo_writes(tiny):
     assert not list(train(tiny("mnist_vae")).folder.glob("wandb*"))
 
 
-def test_a_resumed_run_keeps_its_id_and_says_how_to_sync_all_of_it(tiny, before_step, caplog):
+def test_a_resumed_run_leaves_one_attempt_to_sync_with_all_of_it(tiny, before_step, caplog):
     caplog.set_level("INFO", "spreadlab")
     cfg = tiny("sbn_vimco", "logger=wandb")
     before_step[7] = lambda _: signal.raise_signal(15)
     with pytest.raises(Interrupted):
         train(cfg)
     folder = train(cfg).folder
-    first, (second, rows, summary, _, files) = read_back(folder, 0), read_back(folder)
-    assert (first[0].run_id, first[3]) == (second.run_id, 1)
+    assert len(list(folder.glob("wandb/offline-run-*/*.wandb"))) == 1
+    _, rows, summary, _, files = read_back(folder)
     assert [row["epoch"] for row in rows if "train_loss" in row] == [1, 2, 3, 4]
     assert "log_likelihood" in summary
     assert f"wandb sync {files.parent.resolve()}" in caplog.text
@@ -102,7 +102,7 @@ def test_with_a_key_and_no_network_it_goes_on_offline_and_writes_the_key_nowhere
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         monkeypatch.setenv("WANDB_API_KEY", key)
-        monkeypatch.setattr("spreadlab.training.loggers.CONNECT_SECONDS", 1.0)
+        monkeypatch.setattr("spreadlab.training.wandb_runs.CONNECT_SECONDS", 1.0)
         wandb.teardown()  # it reads the environment once
         request.addfinalizer(wandb.teardown)
         folder = train(tiny("sbn_vimco", "logger=wandb")).folder

@@ -1,11 +1,9 @@
 """Lightning's W&B and TensorBoard loggers, made to show a run that is resumed as one whole run."""
 
 import logging
-import os
-import shlex
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,26 +11,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
+from pytorch_lightning.loggers.logger import DummyLogger
 
-from spreadlab.files import write_text
 from spreadlab.training.history import Row
+from spreadlab.training.wandb_runs import open_run, restart_service
 
 log = logging.getLogger(__name__)
-
-CONNECT_SECONDS = 30.0
-UPLOAD_SECONDS = 60.0  # by default W&B waits for ever, and a job that is saving has two minutes
-# By default W&B also uploads the command line, paths, the host, the git remote and the packages.
-PRIVATE: dict[str, Any] = {
-    "host": "spreadlab",
-    "program": "spreadlab",
-    "disable_git": True,
-    "disable_code": True,
-    "disable_job_creation": True,
-    "x_disable_meta": True,
-    "x_disable_machine_info": True,
-    "x_disable_stats": True,
-    "x_save_requirements": False,
-}
 
 
 class RunLogger(ABC):
@@ -103,7 +87,10 @@ class TensorBoardRunLogger(RunLogger, TensorBoardLogger):
 
 
 class WandbRunLogger(RunLogger, WandbLogger):
-    """`logger=wandb`: one W&B run for each run directory, plotted against the epoch."""
+    """`logger=wandb`: a run directory's W&B run, plotted against the epoch.
+
+    No failure of W&B's stops the training. Once the run is finished, W&B is given what it missed.
+    """
 
     def __init__(
         self,
@@ -113,65 +100,75 @@ class WandbRunLogger(RunLogger, WandbLogger):
         entity: str | None = None,
         offline: bool = False,
     ):
-        import wandb  # takes a second, which runs without it should not pay
-
         folder = Path(save_dir).resolve()  # W&B's service keeps its first working directory
-        id_file = folder / "wandb_id"
-        if not id_file.exists():
-            write_text(id_file, uuid.uuid4().hex[:12])
-        in_sweep = "WANDB_SWEEP_ID" in os.environ  # whose agent has chosen the id and the project
-        begin = partial(
-            wandb.init,
-            id=None if in_sweep else id_file.read_text(),
-            project=None if in_sweep else project,
-            entity=entity,
-            name=folder.name,
-            group=group,
-            dir=folder,
-            reinit="create_new",
-            settings=wandb.Settings(
-                quiet=True,
-                console="off",
-                init_timeout=CONNECT_SECONDS,
-                finish_timeout=UPLOAD_SECONDS,
-                **PRIVATE,
-            ),
-        )
-        mode = "offline" if offline else wandb.setup().settings.mode
-        run = _connect(begin) if mode == "online" else None
-        run = run or begin(mode="disabled" if mode == "disabled" else "offline")
-        super().__init__(save_dir=folder, project=project, experiment=run)
-        run.define_metric("*", step_metric="epoch")
-        # An offline run has no summary and is given the whole history, so the newest is complete.
-        self._epochs_logged = run.summary.get("epoch", 0) if run.resumed else 0
-        if run.offline:
-            later = shlex.join(["wandb", "sync", run.settings.sync_dir])
-            log.info("W&B records offline. To send the run later: %s", later)
+        super().__init__(save_dir=folder, project=project)
+        self._open_run = partial(open_run, folder, project, group, entity, offline)
+        self._calls: list[Callable[[], object]] = []  # all that a new connection needs
+        self._pictures: list[Path] = []
+        self._failed = False
+        self._send(self._open)
+
+    @property
+    def experiment(self) -> Any:
+        """Lightning's own would start a run if there is none, with W&B's default settings."""
+        return self._experiment or DummyLogger().experiment
+
+    def log_hyperparams(self, params: Any) -> None:
+        self._send(partial(WandbLogger.log_hyperparams, self, params))
 
     def log_row(self, row: Mapping[str, float], step: int) -> None:
-        self.experiment.log({**row, "step": step})
+        def unless_on_server() -> None:
+            if row["epoch"] > self._epochs_on_server:
+                self.experiment.log({**row, "step": step})
+
+        self._send(unless_on_server)
 
     def log_pictures(self, paths: list[Path], step: int) -> None:
-        import wandb
-
-        # Not committed, so that they join the row of their epoch.
-        self.experiment.log({path.stem: wandb.Image(str(path)) for path in paths}, commit=False)
+        self._pictures = paths
+        self._attempt(self._upload_pictures)
 
     def log_result(self, metrics: Mapping[str, float], step: int) -> None:
-        self.experiment.summary.update(dict(metrics))
+        self._send(lambda: self.experiment.summary.update(dict(metrics)))
 
     def close(self, succeeded: bool) -> None:
-        self.experiment.finish(exit_code=0 if succeeded else 1)
+        def finish() -> None:
+            self.experiment.finish(exit_code=0 if succeeded else 1)
 
+        self._attempt(finish)
+        if self._failed:
+            with suppress(Exception):
+                finish()  # it fails too, but stops the run's threads first
+            restart_service()
+        if self._failed and succeeded:  # an unfinished run catches up when it is resumed
+            self._failed = False
+            for call in (*self._calls, self._upload_pictures, finish):
+                self._attempt(call)
 
-def _connect(begin: Callable[..., Any]) -> Any:
-    import wandb
+    def _open(self) -> None:
+        self._experiment = run = self._open_run()
+        run.define_metric("*", step_metric="epoch")
+        self._epochs_on_server = 0
+        if run.resumed:
+            # After a kill, the summary can be an epoch ahead of the history. `step` counts the
+            # history's rows, but only once something has been logged.
+            run.log({}, commit=False)
+            self._epochs_on_server = min(run.summary.get("epoch", 0), run.step)
 
-    try:
-        if wandb.login(prompt=False, verify=False):
-            return begin(mode="online", resume="allow")
-        log.info("W&B has no API key.")
-    except wandb.Error as error:  # only its kind, because its text can quote a request
-        log.warning("W&B cannot be reached, or refused this run (%s).", type(error).__name__)
-        wandb.teardown()  # or its service holds on to the id, and refuses it to the offline run
-    return None
+    def _upload_pictures(self) -> None:
+        import wandb
+
+        pictures = {path.stem: wandb.Image(str(path)) for path in self._pictures}
+        self.experiment.log(pictures, commit=False)  # so that they join the row of their epoch
+
+    def _send(self, call: Callable[[], object]) -> None:
+        self._calls.append(call)
+        self._attempt(call)
+
+    def _attempt(self, call: Callable[[], object]) -> None:
+        if self._failed:
+            return
+        try:
+            call()
+        except Exception as error:  # a dead service shows as errors of many kinds
+            self._failed = True
+            log.warning("W&B has failed (%s), which does not affect the run.", type(error).__name__)
