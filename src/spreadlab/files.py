@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -31,8 +31,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if not error.errno or error.filename not in (None, str(partial)):  # the caller's own
+            raise
+        raise OSError(
+            error.errno,
+            f"Cannot write {path}: {error.strerror}. Free some space, or check that the folder "
+            "exists and is writable, and give the command again.",
+        ) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -67,6 +76,19 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise damaged
     return content
+
+
+def require_entries(path: Path, content: dict[str, Any], kinds: Mapping[str, Any]) -> None:
+    """Refuse a file's `content` unless it has each of these dotted keys, with that type."""
+    for key, kind in kinds.items():
+        value: Any = content
+        for name in key.split("."):
+            value = value.get(name, ...) if isinstance(value, dict) else ...
+        if not isinstance(value, kind):
+            raise InputError(
+                f"{path} is damaged, or is not a run's: it has no valid {key}. Restore it, or use "
+                "another folder."
+            )
 
 
 def lock_for(path: Path) -> FileLock:

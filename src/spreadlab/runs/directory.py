@@ -1,6 +1,7 @@
 """The run directory: who may write to it, and what it is a run of."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +11,11 @@ import yaml
 from filelock import FileLock, Timeout
 
 from spreadlab.errors import InputError
-from spreadlab.files import as_json, read_mapping, write_json, write_text
+from spreadlab.files import as_json, read_mapping, require_entries, write_json, write_text
 from spreadlab.runs.identity import differences, settings_in
 from spreadlab.runs.migrations import migrate_fingerprints
 from spreadlab.runs.record import RECORD, SAMPLER
+from spreadlab.training.checkpoints import latest_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +41,16 @@ def claim(
     The run must be new, or have the same settings and inputs as before. Only the setting called
     `length_key` may have risen, which extends it.
 
-    The operating system drops the lock when the process ends, however it ends.
+    The operating system drops the lock when the process ends, however it ends. A run that is only
+    read takes none, so it may be in a read-only folder or be another user's.
     """
+    if not (folder / CONFIG).exists():
+        _require_nothing_to_overwrite(folder, fingerprints)
+    else:
+        shorter, finished = _compare(folder, config, fingerprints, length_key), _is_finished(folder)
+        if shorter is None and (finished or not os.access(folder, os.W_OK)):
+            yield finished
+            return
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
@@ -53,34 +63,54 @@ def claim(
         log.info("Waiting for the job that is training %s.", folder)
         lock.acquire()
     try:
-        if (folder / CONFIG).exists():
-            _continue(folder, config, fingerprints, length_key)
-        else:
-            _begin(folder, config, fingerprints)
-        yield (folder / RECORD).exists()
+        if not (folder / CONFIG).exists():
+            write_json(folder / FINGERPRINTS, fingerprints)
+            write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
+        elif (shorter := _compare(folder, config, fingerprints, length_key)) is not None:
+            log.info("Extending %s beyond %s=%d.", folder, length_key, shorter)
+            _extend(folder, config, shorter)
+        yield _is_finished(folder)
     finally:
         lock.release()
 
 
-def _begin(folder: Path, config: dict[str, Any], fingerprints: dict[str, str]) -> None:
-    def could_be_replaced(path: Path) -> bool:
-        if path.name == FINGERPRINTS:  # unless a start of this same run was killed after writing it
-            return path.read_bytes() != as_json(fingerprints).encode()
-        return path.suffix in SUFFIXES or path.name.startswith(NAMES)
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_mapping(folder / CONFIG)
+    require_entries(folder / CONFIG, config, {"seed": int})
+    return config
 
-    if any(map(could_be_replaced, folder.iterdir())):
+
+def _is_finished(folder: Path) -> bool:
+    return (folder / RECORD).exists()
+
+
+def _require_nothing_to_overwrite(folder: Path, fingerprints: dict[str, str]) -> None:
+    def could_be_replaced(path: Path) -> bool:
+        name = path.name.lower()  # as on macOS and Windows
+        if name == FINGERPRINTS:  # unless a start of this same run has just written it
+            return path.read_bytes() != as_json(fingerprints).encode()
+        return name.endswith(SUFFIXES) or name.startswith(NAMES)
+
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Set run_dir to a new or empty folder.")
+    found = sorted(filter(could_be_replaced, folder.glob("*")))
+    if found and not (folder / CONFIG).exists():  # another job may have begun it meanwhile
         raise InputError(
-            f"{folder} holds files that a run could overwrite, and no {CONFIG}. "
+            f"{folder} holds files that a run could overwrite, such as {found[0].name}, and no "
+            f"{CONFIG}. Choose an empty run_dir."
+        )
+
+
+def _compare(
+    folder: Path, config: dict[str, Any], fingerprints: dict[str, str], length_key: str | None
+) -> int | None:
+    """Refuse a different run. Returns the stored run's length if that is all that is less."""
+    if not (folder / FINGERPRINTS).exists():
+        raise InputError(
+            f"{folder} has a {CONFIG} but no {FINGERPRINTS}, so it is not a whole run's folder. "
             "Choose an empty run_dir."
         )
-    write_json(folder / FINGERPRINTS, fingerprints)
-    write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
-
-
-def _continue(
-    folder: Path, config: dict[str, Any], fingerprints: dict[str, str], length_key: str | None
-) -> None:
-    changed = differences(settings_in(read_mapping(folder / CONFIG)), settings_in(config))
+    changed = differences(settings_in(read_config(folder)), settings_in(config))
     before, now = changed.get(length_key or "", (0, 0))
     extends = len(changed) == 1 and isinstance(before, int) and before < now
     if extends or not changed:
@@ -96,9 +126,12 @@ def _continue(
             f"{folder} holds a different run: {'; '.join(found[:MAX_DIFFERENCES_SHOWN])}. "
             "Change that back, or choose another run_dir."
         )
-    if extends:
-        log.info("Extending %s from %s=%d to %d.", folder, length_key, before, now)
-        if (folder / RECORD).exists():  # first, so that no kill leaves the longer run "finished"
-            (folder / RECORD).replace(folder / f"result-at-{before}.json")
-        (folder / SAMPLER).unlink(missing_ok=True)
-        write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
+    return before if extends else None
+
+
+def _extend(folder: Path, config: dict[str, Any], length: int) -> None:
+    latest_checkpoint(folder)  # refuses damaged ones while the shorter run is still whole
+    if _is_finished(folder):  # first, so that no kill leaves the longer run "finished"
+        (folder / RECORD).replace(folder / f"result-at-{length}.json")
+    (folder / SAMPLER).unlink(missing_ok=True)
+    write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False))

@@ -2,14 +2,13 @@
 
 import argparse
 import math
-import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from spreadlab.errors import InputError, SpreadlabError
-from spreadlab.files import write_text
+from spreadlab.files import atomic_write, write_text
 from spreadlab.runs.identity import run_name
 from spreadlab.runs.record import RECORD, file_beside, read_record
 from spreadlab.training.history import HISTORY
@@ -23,23 +22,50 @@ def keep(run_dir: Path, results: Path, pictures: Collection[str] | None = None) 
     `pictures` names the ones to copy; by default, all that may be shared. Returns the kept record.
     """
     record = read_record(run_dir / RECORD)
-    name = run_name(record["experiment"], record["scale"], record["seed"], record["overrides"])
-    kept = results / Path(name).name / RECORD  # replace a copy that was kept as a folder
-    if not kept.exists():
-        kept = results / Path(record["experiment"]).name / f"{Path(name).name}.{RECORD}"
+    kept = _destination(record, results)
     shown = [name for name in record["pictures"] if pictures is None or name in pictures]
     for path in (run_dir / Path(name).name for name in (*shown, HISTORY)):
         if path.is_symlink():
             raise InputError(f"{path} is a link, so it is not the run's own file. Restore that.")
     if kept.exists() and _data_of(read_record(kept)) != _data_of(record):
         raise InputError(f"{kept} has the same settings and other data. Choose other --results.")
-    header, *rows = (run_dir / HISTORY).read_text().splitlines(keepends=True)
-    thinned = rows[:: -math.ceil(len(rows) / MAX_ROWS)][::-1]  # counted from the last, to keep it
+    copies = {
+        Path(name).name: (run_dir / Path(name).name).read_bytes() for name in (*shown, RECORD)
+    }
+    history = _thinned(run_dir / HISTORY) if (run_dir / HISTORY).exists() else None
     kept.parent.mkdir(parents=True, exist_ok=True)
-    write_text(file_beside(kept, HISTORY), "".join([header, *thinned]))
-    for name in (*shown, RECORD):
-        shutil.copyfile(run_dir / Path(name).name, file_beside(kept, Path(name).name))
+    if history:
+        write_text(file_beside(kept, HISTORY), history)
+    for name, content in copies.items():  # the record last, which marks the run as kept
+        with atomic_write(file_beside(kept, name)) as file:
+            file.write(content)
     return kept
+
+
+def _destination(record: dict[str, Any], results: Path) -> Path:
+    name = run_name(record["experiment"], record["scale"], record["seed"], record["overrides"])
+    as_folder = results / Path(name).name / RECORD  # replace a copy that was kept as a folder
+    if as_folder.exists():
+        return as_folder
+    return results / Path(record["experiment"]).name / f"{Path(name).name}.{RECORD}"
+
+
+def _thinned(history: Path) -> str:
+    lines = history.read_text().splitlines(keepends=True)
+    header, rows = lines[:1], lines[1:]
+    stride = max(1, math.ceil(len(rows) / MAX_ROWS))
+    return "".join([*header, *rows[::-stride][::-1]])  # counted from the last, to keep it
+
+
+def _require_distinct(run_dirs: Sequence[Path], results: Path) -> None:
+    sources: dict[Path, Path] = {}
+    for run_dir in run_dirs:
+        first = sources.setdefault(_destination(read_record(run_dir / RECORD), results), run_dir)
+        if not first.samefile(run_dir):
+            raise InputError(
+                f"{first} and {run_dir} have the same settings, so one would replace the other. "
+                "Keep one of them with other --results."
+            )
 
 
 def _data_of(record: dict[str, Any]) -> str | None:
@@ -52,6 +78,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results"))
     arguments = parser.parse_args()
     try:
+        _require_distinct(arguments.run_dirs, arguments.results)
         for run_dir in arguments.run_dirs:
             print(keep(run_dir, arguments.results))
     except (SpreadlabError, OSError) as error:

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping
+from spreadlab.files import read_mapping, require_entries
 from spreadlab.parts import ForeignPart, rebuild
 from spreadlab.runs.config import build, make_importable
-from spreadlab.runs.directory import CONFIG, FINGERPRINTS
+from spreadlab.runs.directory import CONFIG, FINGERPRINTS, read_config
 from spreadlab.runs.identity import settings_in
 from spreadlab.runs.record import RECORD, read_record
 from spreadlab.runs.stages import stage_folder
-from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint
+from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint, naming_misfits
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,9 @@ def load(
     if trust_code and (folder / CONFIG).exists():
         allow_imports(read_mapping(folder / CONFIG))
     run, settings = Run(record, path, finished, trust_code), record["settings"]
+    needed = ["model", "sampler"] if record.get("sampler") else ["model"]
+    entries = {f"settings.{part}._target_": str for part in needed}
+    require_entries(folder / (RECORD if finished else CONFIG), record, entries)
     model = _restored(run.build(settings["model"], model_class), path)
     if not record.get("sampler"):
         return replace(run, model=model)
@@ -108,23 +111,20 @@ def _finished(folder: Path) -> tuple[dict[str, Any], Path]:
 def _unfinished(folder: Path) -> tuple[dict[str, Any], Path]:
     if not (folder / FINGERPRINTS).exists():
         raise InputError(f"{folder} is not a run directory: it has no {RECORD} or {FINGERPRINTS}.")
-    config, fingerprints = read_mapping(folder / CONFIG), read_mapping(folder / FINGERPRINTS)
+    config, fingerprints = read_config(folder), read_mapping(folder / FINGERPRINTS)
     path = latest_checkpoint(folder)
     if not path and "first_stage" in config:
         pattern = stage_folder(folder, config, fingerprints, data_name="*")
         path = next(map(latest_checkpoint, pattern.parent.glob(pattern.name)), None)
     if not path:
         raise InputError(f"{folder} has no checkpoint yet. Wait for it, or give its command again.")
-    record = {key: config[key] for key in ("experiment", "scale", "seed")}
+    record = {key: config.get(key) for key in ("experiment", "scale", "seed")}
     return record | {"metrics": {}, "settings": settings_in(config)}, path
 
 
 def _restored(module: nn.Module, path: Path) -> Any:
-    try:
-        module.load_state_dict(load_checkpoint(path)["model"])
-    except (KeyError, RuntimeError) as error:
-        raise InputError(
-            f"The weights in {path} do not fit the run's {type(module).__name__}. Restore the "
-            "run's own file, or the class as it was when the run was trained."
-        ) from error
+    checkpoint = load_checkpoint(path)
+    require_entries(path, checkpoint, {"model": dict})
+    with naming_misfits(path):
+        module.load_state_dict(checkpoint["model"])
     return module.eval()

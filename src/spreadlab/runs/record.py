@@ -8,12 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping
+from spreadlab.files import read_mapping, require_entries
 from spreadlab.runs.migrations import RECORD_FORMAT, require_known_format
 
 RUNS = Path("runs")
 RECORD = "result.json"
 SAMPLER = "sampler.pt"
+ENTRIES = {
+    "experiment": str,
+    "scale": str,
+    "seed": int,
+    "metrics": dict,
+    "provenance": dict,
+    "provenance.data": dict,
+    "checkpoint": str | None,
+    "pictures": list,
+    "settings": dict,
+    "overrides": dict,
+}
 PACKAGES = (
     "spreadlab",
     "torch",
@@ -47,6 +59,7 @@ def read_record(path: Path) -> dict[str, Any]:
         )
     record = read_mapping(path)
     require_known_format(record, RECORD_FORMAT, path)
+    require_entries(path, record, ENTRIES)
     return record
 
 

@@ -2,12 +2,16 @@
 
 import io
 import logging
-import pickle
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning.plugins.io import CheckpointIO
+from torch.utils.serialization import config as serialization
 
 from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
@@ -48,19 +52,44 @@ def checkpoints_in(folder: Path) -> list[Path]:
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     # Through memory, because torch.save hides a full disk behind an error of its own.
     content = io.BytesIO()
-    torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, content)
+    with serialization.patch("save.compute_crc32", True):
+        torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, content)
     with atomic_write(path) as file:
         file.write(content.getbuffer())
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
+    return migrate_checkpoint(read_verified(path), path)
+
+
+def read_verified(path: Path) -> Any:
+    """What `torch.save` wrote. The file is a zip, whose checksums `torch.load` does not check."""
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError:
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():
+                raise zipfile.BadZipFile(f"{member} has the wrong checksum")
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (PermissionError, MemoryError):
         raise
-    except (RuntimeError, EOFError, LookupError, OSError, ValueError, pickle.PickleError) as error:
-        raise DamagedCheckpoint(f"{path} is missing, damaged or not a checkpoint.") from error
-    return migrate_checkpoint(checkpoint, path)
+    except Exception as error:  # damage shows as errors of many kinds
+        raise DamagedCheckpoint(
+            f"{path} is missing, damaged or not a checkpoint. Restore it from a copy, or train "
+            "again with another run_dir."
+        ) from error
+
+
+@contextmanager
+def naming_misfits(path: Path | None) -> Iterator[None]:
+    """Name the file whose weights `load_state_dict` refuses."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (found := re.match(r"Error\(s\) in loading state_dict for (\w+)", str(error))):
+            raise
+        raise InputError(
+            f"The weights in {path} do not fit the run's {found[1]}. Restore the run's own file, "
+            "or the class as it was when the run was trained."
+        ) from error
 
 
 def latest_checkpoint(folder: Path) -> Path | None:
@@ -70,10 +99,13 @@ def latest_checkpoint(folder: Path) -> Path | None:
         try:
             load_checkpoint(path)
             return path
-        except DamagedCheckpoint as error:
-            log.warning("%s", error)
+        except DamagedCheckpoint:
+            log.warning("%s is damaged, so it is passed over.", path)
     if paths:
-        raise InputError(f"No checkpoint in {folder} can be read. Choose another run_dir.")
+        raise InputError(
+            f"No checkpoint in {folder} can be read. Restore {paths[-1].name} from a copy, or move "
+            "the folder away to train from the start."
+        )
     return None
 
 

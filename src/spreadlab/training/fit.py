@@ -17,13 +17,14 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
-from spreadlab.files import digest
+from spreadlab.files import digest, require_entries
 from spreadlab.training.callbacks import Checkpointer, Preview, ProgressBar, ProgressLines
 from spreadlab.training.checkpoints import (
     AtomicCheckpointIO,
     checkpoints_in,
     latest_checkpoint,
     load_checkpoint,
+    naming_misfits,
 )
 from spreadlab.training.devices import Hardware
 from spreadlab.training.distributed import on_rank_zero, rank
@@ -71,7 +72,7 @@ def fit(
         if rank() == 0:
             progress = ProgressBar if sys.stdout.isatty() else ProgressLines
             callbacks += [progress(training.label), Preview(pictures)]
-        with quiet_lightning(), listening(checkpointer.on_signal):
+        with quiet_lightning(), listening(checkpointer.on_signal), naming_misfits(path):
             trainer = make_trainer(training, cfg.trainer, callbacks, logger, pictures)
             try:
                 trainer.fit(module, datamodule=training.data, ckpt_path=path)
@@ -144,6 +145,7 @@ def _placement(hardware: Hardware, settings: DictConfig) -> dict[str, Any]:
 def _restore(training: Training, path: Path, logger: Logger | None) -> bool:
     """Tell the logger of the epochs so far. If none is left, load the module and return True."""
     checkpoint = load_checkpoint(path)
+    require_entries(path, checkpoint, {"state_dict": dict, "history": list})
     log_history(logger, checkpoint["history"])
     epochs = len(checkpoint["history"])
     if rank() == 0 and checkpoint["seconds"]:
@@ -151,7 +153,8 @@ def _restore(training: Training, path: Path, logger: Logger | None) -> bool:
     finished = epochs >= training.epochs or checkpoint["stopped_early"]
     if finished:
         training.module.on_load_checkpoint(checkpoint)
-        training.module.load_state_dict(checkpoint["state_dict"])
+        with naming_misfits(path):
+            training.module.load_state_dict(checkpoint["state_dict"])
     return finished
 
 

@@ -17,4 +17,6 @@ def write_history(folder: Path, rows: list[Row]) -> None:
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
-    write_text(folder / HISTORY, text.getvalue())
+    path = folder / HISTORY
+    if not path.exists() or path.read_bytes() != text.getvalue().encode():  # it may be read-only
+        write_text(path, text.getvalue())

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from spreadlab.errors import InputError, SpreadlabError
 from spreadlab.parts import ForeignPart, Part, arguments_of, describe, rebuild
-from spreadlab.training.checkpoints import Checkpoint, loops_at
+from spreadlab.training.checkpoints import Checkpoint, loops_at, read_verified
 from spreadlab.training.devices import CPU, Hardware, random_state, set_random_state
 from spreadlab.training.distributed import all_gather, average_running_statistics
 from spreadlab.training.history import Row
@@ -234,7 +234,7 @@ class TrainingModule(Part, LightningModule, ABC):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:
         """Lightning's method. It rebuilds spreadlab's own parts; pass any others as arguments."""
-        stored = torch.load(checkpoint_path, "cpu", weights_only=True).get("arguments", {})
+        stored = read_verified(checkpoint_path).get("arguments", {})
         for name in stored.keys() - given.keys():
             try:
                 given[name] = rebuild(stored[name])
