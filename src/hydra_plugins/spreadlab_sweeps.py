@@ -3,17 +3,23 @@
 Every Hydra program in the environment imports this file, so it imports nothing slow.
 """
 
+import itertools
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from hydra._internal.core_plugins import basic_sweeper
 from hydra.core.utils import JobReturn, JobStatus, configure_log
 from hydra.plugins import launcher
+from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 from omegaconf import DictConfig
 
-from spreadlab.errors import SpreadlabError
+from spreadlab.errors import InputError, SpreadlabError
+
+MOST_JOBS = 100_000
 
 
 class LocalLauncher(launcher.Launcher):
@@ -57,6 +63,30 @@ class LocalLauncher(launcher.Launcher):
         ]
 
 
+class SlurmLauncher(submitit_launcher.SlurmLauncher):
+    """`hydra/launcher=slurm`: submitit's, which here outlasts a job that leaves no result."""
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        from submitit import Job, SlurmJob
+        from submitit.core.utils import FailedJobError, UncompletedJobError
+
+        def results_or_failure(job: Job) -> list[JobReturn]:
+            try:
+                return Job.results(job)
+            except (FailedJobError, UncompletedJobError):
+                failure = SpreadlabError(
+                    f"SLURM's job {job.job_id} ended without a result, in the state {job.state}. "
+                    f"See {job.paths.stdout}."
+                )
+                return [JobReturn(status=JobStatus.FAILED, _return_value=failure)]
+
+        # The parent submits the jobs and waits for them in one call, and gives no hold on them.
+        with patch.object(SlurmJob, "results", results_or_failure):
+            return super().launch(job_overrides, initial_job_idx)
+
+
 class ListingSweeper(basic_sweeper.BasicSweeper):
     """Hydra's grid, which under any launcher lists every job that failed and not only the first.
 
@@ -71,6 +101,10 @@ class ListingSweeper(basic_sweeper.BasicSweeper):
     def split_arguments(  # type: ignore[override]
         self, overrides: list[Any], max_batch_size: int | None
     ) -> list[list[list[str]]]:
+        sweeps = [o.sweep_string_iterator() for o in overrides if o.is_discrete_sweep()]
+        counts = [len(list(itertools.islice(values, MOST_JOBS + 1))) for values in sweeps]
+        if math.prod(counts) * len(self._listed) > MOST_JOBS:
+            raise InputError(f"A sweep has at most {MOST_JOBS:,} jobs. Give fewer values.")
         (grid,) = super().split_arguments(overrides, None)
         jobs = [[*listed, *point] for listed in self._listed for point in grid]
         return list(self.split_overrides_to_chunks(jobs, max_batch_size))
