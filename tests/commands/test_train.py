@@ -29,7 +29,8 @@ def run_py(*arguments, **environment):
         ("experiment=mnist_vae scale=huge", "Choose one of: demo, paper, small."),
         ("experiment=mnist_vae sigma=1", "There is no setting sigma. Did you mean spread.sigma?"),
         ("experiment=mnist_vae trainer.max_epochs=3", "Did you mean schedule.epochs?"),
-        ("experiment=mnist_vae data.root=a(1", "Cannot read the argument data.root=a(1."),
+        ("experiment=mnist_vae logger.project=a(1", "Cannot read the argument logger.project=a(1."),
+        ("-m experiment=mnist_vae seed=range(1000000000)", "at most 100,000 jobs"),
     ],
 )
 def test_a_mistake_gets_a_short_message_and_a_failing_exit(arguments, message, tmp_path):
@@ -85,6 +86,15 @@ def test_a_sweep_gives_each_job_its_own_directory_and_lists_every_failure(tiny_a
     assert {record["overrides"].get("spread") for record in records} == {None, "laplace"}
 
 
+def test_a_sweep_takes_a_name_as_the_shell_hands_it_over(tiny_arguments, celeba_root):
+    name = "données,v2 (1)"
+    celeba_root.rename(name)
+    arguments = [word for word in tiny_arguments("image_folder") if "data.path" not in word]
+    process = run_py("-m", *arguments, "data.size=32", f"data.path={name}", "run_dir=2024_01")
+    assert process.returncode == 0, process.stderr
+    assert json.loads(Path("2024_01/result.json").read_text())["settings"]["data"]["path"] == name
+
+
 def test_help_lists_each_experiment_and_scale_with_a_line(tmp_path):
     (tmp_path / "mine" / "experiment").mkdir(parents=True)
     (tmp_path / "mine/experiment/wide.yaml").write_text("# @package _global_\n# My wide net.\n")
@@ -121,3 +131,11 @@ def test_optuna_finds_the_trial_with_the_best_value(tiny_arguments, tmp_path, la
         "best_params": {"schedule.learning_rate": best["overrides"]["schedule.learning_rate"]},
         "best_value": best["metrics"]["validation_bound"],
     }
+
+
+@pytest.mark.processes
+@pytest.mark.skipif(sys.platform != "linux", reason="the setting is GNU OpenMP's")
+def test_idle_threads_spin_only_briefly(monkeypatch):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    process = run_py("experiment=mnist_vae", "seed=-1", OMP_DISPLAY_ENV="verbose")
+    assert "GOMP_SPINCOUNT = '10000'" in process.stderr

@@ -10,7 +10,8 @@ import torch
 import spreadlab
 from spreadlab.commands import evaluate, sample, sources
 from spreadlab.errors import InputError
-from spreadlab.runs.config import compose, options_of, searching
+from spreadlab.runs.config import as_dict, compose, options_of, searching
+from spreadlab.runs.identity import shareable_settings
 from spreadlab.runs.train import train
 
 PARTS = """
@@ -24,6 +25,9 @@ class Net(Autoencoder):
         trunk = nn.Sequential(nn.Flatten(), nn.Linear(784, units))
         decoder = nn.Sequential(nn.Linear(3, 784), nn.Unflatten(1, tuple(image_shape)))
         super().__init__(trunk, units, decoder, latent_dim=3)
+
+def read(file):
+    pass
 
 class Noise(GaussianNoise):
     def __init__(self, variance):
@@ -155,3 +159,22 @@ def test_ones_own_parts_train_and_then_open_only_with_consent(
     capsys.readouterr()
     evaluate.main(["run", "--trust-code"])
     assert json.loads(capsys.readouterr().out)["fid"] == pytest.approx(record["metrics"]["fid"])
+
+
+def test_ones_own_data_go_to_no_logger_unless_asked_and_their_paths_to_none(write):
+    own = "image_shape: [1, 28, 28]\ndata: {_target_: my_parts.read, file: /ann/scans}"
+    write("data/scans.yaml", GLOBAL + own)
+    write("experiment/mine.yaml", GLOBAL + "defaults: [mnist_vae, {override /data: scans}]")
+    write("experiment/shown.yaml", GLOBAL + "defaults: [mine, {override /logger: wandb}]")
+    for arguments, logger in {
+        "experiment=mnist_vae": "wandb",
+        "experiment=mnist_vae data=scans": "csv",
+        "experiment=celeba_best data=folder": "csv",
+        "experiment=sbn_vimco data=npy": "csv",
+        "experiment=mine": "csv",
+        "experiment=mine logger.project=scans": "wandb",
+        "experiment=shown": "wandb",
+    }.items():
+        assert composed(arguments).choices.logger == logger
+    sent = shareable_settings(as_dict(composed("experiment=shown")))
+    assert sent["data"] == {"_target_": "my_parts.read"}

@@ -14,6 +14,8 @@ from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.presets import flatten
 from spreadlab.runs.validation import unknown_key
 
+OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")  # PyTorch's words: CPU and CUDA
+
 
 @contextmanager
 def reporting_errors(
@@ -27,7 +29,14 @@ def reporting_errors(
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {_explain(error)}")
     except (SpreadlabError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit("Error: " + re.sub(r"^\[Errno \d+\] ", "", str(error)))
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
+        sys.exit(
+            "Error: There is not enough memory. Lower the batch size, the model's width or the "
+            "number of samples or points, or ask for more memory."
+        )
     except KeyboardInterrupt:
         sys.exit(interrupted)
 
@@ -40,7 +49,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read the argument {error.override}. Write KEY=VALUE, and quote a value that "
-            """has special characters twice: 'data.root="my data (1)"'."""
+            """has special characters twice: 'logger.project="a (1)"'."""
         )
     # Hydra's advice here is to add the key with a plus sign, after which nothing would read it.
     if key := re.match(r"Could not override '(.+?)'", message):

@@ -19,6 +19,7 @@ from spreadlab.report.views import Arm, Overrides, has_overrides
 from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.identity import KEYS_OUTSIDE_IDENTITY, differences, settings_of
 from spreadlab.runs.keep import keep
+from spreadlab.runs.paths import quote_paths, quoted
 from spreadlab.runs.presets import flatten
 from spreadlab.runs.record import RECORD, RUNS
 from spreadlab.training.signals import Interrupted, listening
@@ -72,7 +73,7 @@ class Plan:
     ):
         self.scale, self.seeds, self.results = scale, seeds, results
         self.hydra = [word for word in overrides if word.lstrip("+").startswith("hydra")]
-        self.overrides = [word for word in overrides if word not in self.hydra]
+        self.overrides = quote_paths(word for word in overrides if word not in self.hydra)
         for key in map(_key_of, self.overrides):
             if key == "run_dir" or not {key, key.partition(".")[0]} & set(KEYS_OUTSIDE_IDENTITY):
                 raise InputError(
@@ -106,7 +107,7 @@ class Plan:
                 for run in outdated:
                     raise SpreadlabError(
                         f"{RUNS} holds an outdated run of {run.description} seed={run.seed}. "
-                        "Delete its folder, and give the same command again."
+                        "Move its folder elsewhere, and give the same command again."
                     )
 
     def _keep(self, run: Wanted) -> bool:
@@ -118,10 +119,10 @@ class Plan:
     def _sweep(self, runs: Sequence[Wanted]) -> None:
         jobs = [[*run.arguments, f"seed={run.seed}", *self._overrides_for(run)] for run in runs]
         received: list[int] = []
-        with tempfile.NamedTemporaryFile("w", suffix=".json") as listing:
-            json.dump(jobs, listing)
-            listing.flush()
-            listed = f"hydra.sweeper.jobs_file={json.dumps(listing.name)}"
+        with tempfile.TemporaryDirectory() as folder:  # Windows cannot reopen a temporary file
+            listing = Path(folder) / "jobs.json"
+            listing.write_text(json.dumps(jobs))
+            listed = f"hydra.sweeper.jobs_file={quoted(str(listing))}"
             sweep = subprocess.Popen([sys.executable, "-m", "spreadlab", "-m", listed, *self.hydra])
 
             def pass_on(number: int, _frame: object) -> None:

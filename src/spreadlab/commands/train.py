@@ -14,6 +14,7 @@ from spreadlab.commands.errors import reporting_errors
 from spreadlab.commands.help import help_text
 from spreadlab.errors import SpreadlabError
 from spreadlab.runs.config import CONFIG_MODULE, CONFIG_NAME, compose, searching
+from spreadlab.runs.paths import quote_paths
 from spreadlab.runs.record import RECORD
 from spreadlab.training.signals import Interrupted, pass_on_to_submitit
 
@@ -23,11 +24,13 @@ log = logging.getLogger(__name__)
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are worded here
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flags in (["--help", "-h"], ["--resolve"]):
+    for flags in (["--help", "-h"], ["--resolve"], ["--multirun", "-m"]):
         parser.add_argument(*flags, action="store_true")
     for flags in (["--cfg", "-c"], ["--package", "-p"], ["--config-dir", "-cd"]):
         parser.add_argument(*flags)
     options, overrides = parser.parse_known_args()
+    sweep = options.multirun or "hydra.mode=MULTIRUN" in overrides
+    sys.argv[1:] = quote_paths(sys.argv[1:], sweep)
     with reporting_errors():
         if not options.help and options.cfg != "job":
             hydra.main(f"pkg://{CONFIG_MODULE}", CONFIG_NAME, version_base="1.3")(run_job)()

@@ -19,6 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from spreadlab.errors import InputError
+from spreadlab.runs.paths import quote_paths
 from spreadlab.runs.presets import ConfigFile, apply_presets, flatten, locate
 
 CONFIG_MODULE = "spreadlab.conf"
@@ -37,8 +38,9 @@ def compose(overrides: Sequence[str]) -> DictConfig:
     >>> compose(["experiment=mnist_laplace", "spread.sigma=0.2"]).spread.sigma
     0.2
     """
+    overrides = quote_paths(overrides)
     with _config_loader() as loader:
-        cfg = hydra.compose(CONFIG_NAME, list(overrides), return_hydra_config=True)
+        cfg = hydra.compose(CONFIG_NAME, overrides, return_hydra_config=True)
         with open_dict(cfg):
             own = cfg.pop("hydra")
         # Nested groups, Hydra's own among them, follow from these or do not affect a result.
@@ -46,10 +48,13 @@ def compose(overrides: Sequence[str]) -> DictConfig:
         if "experiment" not in choices:
             names = ", ".join(options_of("experiment"))
             raise InputError(f"Choose an experiment with experiment=NAME: {names}.")
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
+        parsed = OverridesParser.create().parse_overrides(overrides)
         with searching(*own.searchpath):
             is_group = loader.repository.group_exists
-            files = _files(*(o.input_line for o in parsed if is_group(o.key_or_group)))
+            groups = [o.input_line for o in parsed if is_group(o.key_or_group)]
+            files = _files(*groups)
+            if _would_upload_unasked(files, groups, overrides):
+                return compose([*overrides, "logger=csv"])
     if callbacks := sorted(file.name for file in files if file.group == "callbacks"):
         choices["callbacks"] = callbacks
     folders = [source.path for source in own.runtime.config_sources if source.schema == "file"]
@@ -137,6 +142,17 @@ def searching(*sources: str) -> Iterator[None]:
         if sources:
             loader.repository.initialize_sources(search_path)
         yield
+
+
+def _would_upload_unasked(files: list[ConfigFile], groups: list[str], words: list[str]) -> bool:
+    """Whether a user's own data would go to W&B only because that is the default logger."""
+    own_data = any(not f.shipped and "data._target_" in flatten(f.content) for f in files)
+    if not own_data or any(word.lstrip("+").startswith("logger") for word in words):
+        return False
+    loader: Any = GlobalHydra.instance().config_loader()
+    chosen = loader.compute_defaults_list(CONFIG_NAME, groups, RunMode.RUN).overrides
+    adjusted = any(not file.shipped and "logger" in file.content for file in files)
+    return "logger" not in chosen.override_choices and not adjusted
 
 
 def _cached_if_shipped(read: Callable[..., Read]) -> Callable[..., Read]:

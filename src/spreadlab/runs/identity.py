@@ -1,5 +1,6 @@
 """What makes two runs the same run: their settings, and the name that follows from them."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -50,6 +51,12 @@ def settings_in(
         for key, value in tree.items()
         if f"{prefix}{key}" not in (*KEYS_OUTSIDE_IDENTITY, *without)
     }
+
+
+def shareable_settings(tree: dict[str, Any]) -> dict[str, Any]:
+    """The settings that a logger is told: none that is or looks like a path."""
+    paths = [key for key, value in flatten(tree).items() if re.search(r"[/\\]", str(value))]
+    return settings_in(tree, without=(*USERS_PATHS, *paths))
 
 
 def overrides_of(cfg: DictConfig, defaults: DictConfig) -> dict[str, Any]:

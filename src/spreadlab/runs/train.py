@@ -18,7 +18,7 @@ from spreadlab.files import write_json
 from spreadlab.runs.config import as_dict, build
 from spreadlab.runs.directory import claim
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.identity import USERS_PATHS, settings_in, settings_of
+from spreadlab.runs.identity import settings_of, shareable_settings
 from spreadlab.runs.job import Job, plan_job
 from spreadlab.runs.migrations import RECORD_FORMAT
 from spreadlab.runs.monitoring import build_callbacks, check_optimized_metric
@@ -163,7 +163,7 @@ def _record(
 def _logging(cfg: DictConfig) -> Iterator[Logger]:
     logger, succeeded = build(cfg.logger), False
     try:
-        logger.log_hyperparams(settings_in(as_dict(cfg), without=USERS_PATHS))
+        logger.log_hyperparams(shareable_settings(as_dict(cfg)))
         yield logger
         succeeded = True
     finally:

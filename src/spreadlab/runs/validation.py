@@ -1,4 +1,4 @@
-"""Checks that hold for any configuration. Ranges are checked by the classes that use them."""
+"""Checks that hold for any configuration. Lower bounds are checked by the classes that use them."""
 
 import difflib
 import inspect
@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 
 from spreadlab.errors import InputError, require_choice, require_count, require_positive
 from spreadlab.runs.config import as_dict
+from spreadlab.runs.limits import require_within_limits
 from spreadlab.runs.presets import flatten, locate
 
 MAX_SEED = 2**32 - 1
@@ -51,6 +52,7 @@ def validate(cfg: DictConfig, defaults: DictConfig) -> None:
     for key in expected.keys() - given.keys():
         raise InputError(f"{key} has been removed, but the experiment needs it. Give it a value.")
 
+    require_within_limits(as_dict(cfg), expected)
     _validate_trainer(cfg.trainer)
     require_count("seed", cfg.seed, at_least=0)
     if cfg.seed > MAX_SEED:
