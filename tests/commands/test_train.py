@@ -86,6 +86,7 @@ def test_a_sweep_gives_each_job_its_own_directory_and_lists_every_failure(tiny_a
     assert {record["overrides"].get("spread") for record in records} == {None, "laplace"}
 
 
+@pytest.mark.processes
 def test_a_sweep_takes_a_name_as_the_shell_hands_it_over(tiny_arguments, celeba_root):
     name = "données,v2 (1)"
     celeba_root.rename(name)

@@ -38,6 +38,7 @@ def test_any_name_of_a_file_is_taken_as_it_is_written():
 def test_hydras_own_forms_keep_their_meaning():
     assert read('"my data (1)"') == read(r"my\ data\ \(1\)") == "my data (1)"
     assert (read("null"), read("[a.wav,b.wav]")) == (None, ["a.wav", "b.wav"])
+    assert (read("~/photos"), read("~$draft.csv")) == ("~/photos", "./~$draft.csv")
     assert read("${root}/x") == "data/x"
     assert read("2024_01,scan (1)", sweep=True) == ["2024_01", "scan (1)"]
     assert read("choice(a,b)", sweep=True) == read("'a','b'", sweep=True) == ["a", "b"]

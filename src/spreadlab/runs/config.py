@@ -51,7 +51,7 @@ def compose(overrides: Sequence[str]) -> DictConfig:
         parsed = OverridesParser.create().parse_overrides(overrides)
         with searching(*own.searchpath):
             is_group = loader.repository.group_exists
-            groups = [o.input_line for o in parsed if is_group(o.key_or_group)]
+            groups = [str(o.input_line) for o in parsed if is_group(o.key_or_group)]
             files = _files(*groups)
             if _would_upload_unasked(files, groups, overrides):
                 return compose([*overrides, "logger=csv"])

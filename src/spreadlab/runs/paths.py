@@ -35,6 +35,9 @@ def quoted(text: str) -> str:
 
 
 def _quote_value(text: str, sweep: bool) -> str:
+    expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for a name such as "~draft")
+    if expanded.startswith("~"):
+        return _quote_value(f"./{text}", sweep)
     try:
         value: object = OverridesParser.create().parse_overrides([f"key={text}"])[0].value()
     except HydraException as error:
@@ -42,7 +45,7 @@ def _quote_value(text: str, sweep: bool) -> str:
     is_read_as_written = isinstance(value, str | int | float) and str(value) == text
     if text == "null" or (is_read_as_written and "${" not in text):
         return text
-    if os.path.lexists(os.path.expanduser(text)):  # noqa: PTH111 (Path's raises for "~nobody")
+    if os.path.lexists(expanded):
         return quoted(text)
     if isinstance(value, str | list):  # in Hydra's quotes or escapes, an interpolation, or a list
         return text
