@@ -14,7 +14,7 @@ from unittest.mock import patch
 from hydra._internal.core_plugins import basic_sweeper
 from hydra.core.utils import JobReturn, JobStatus, configure_log
 from hydra.plugins import launcher
-from hydra_plugins.hydra_submitit_launcher import submitit_launcher
+from hydra_plugins.hydra_submitit_launcher import submitit_launcher  # type: ignore[import-untyped]
 from omegaconf import DictConfig
 
 from spreadlab.errors import InputError, SpreadlabError

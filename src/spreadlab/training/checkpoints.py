@@ -52,7 +52,7 @@ def checkpoints_in(folder: Path) -> list[Path]:
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     # Through memory, because torch.save hides a full disk behind an error of its own.
     content = io.BytesIO()
-    with serialization.patch("save.compute_crc32", True):
+    with serialization.patch("save.compute_crc32", True):  # type: ignore[attr-defined]
         torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, content)
     with atomic_write(path) as file:
         file.write(content.getbuffer())
