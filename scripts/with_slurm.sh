@@ -40,6 +40,10 @@ EOF
 
 stop() {
     scancel --user="$(id -un)" --signal=KILL --full 2>/dev/null || true
+    for _ in $(seq 30); do # slurmd never ends if a job outlives the controller
+        [[ $(squeue --noheader 2>/dev/null) ]] || break
+        sleep 1
+    done
     kill $(jobs -p) 2>/dev/null || true
     wait
     rm -rf "$folder"
