@@ -4,6 +4,9 @@ defaults:
   - override /recipe: celeba_best
   - override /data: folder
 
+schedule:
+  mirror: false # your images may show writing, or differ left and right
+
 fid:
   enabled: auto # only if the held-out split has 100 images
 

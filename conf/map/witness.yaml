@@ -2,8 +2,8 @@
 _target_: spreadlab.spread.WitnessMap
 shape: ${image_shape}
 sharpening: 4
-strength: 0.5 # the channel's pull on an image, as a share of the pixels'
+strength: 0.7 # the channel's pull on an image, as a share of the pixels'
 width: 16
 depth: 3
-sigma: 0.03 # of the spread on the witness's input while it learns
-learning_rate: 1.0e-3
+sigma: 0.05 # of the spread on the witness's input while it learns
+learning_rate: 3.0e-3

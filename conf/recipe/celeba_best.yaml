@@ -4,10 +4,10 @@ defaults:
   - override /data: celeba
   - override /model: residual
   - override /spread: laplace
-  - override /map: texture
+  - override /map: witness
   - override /objective: paper
   - override /sampler: fine_mixture
-  - override /optimiser: adam
+  - override /optimiser: muon
 
 family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
@@ -16,28 +16,33 @@ model:
   width: 128
   encoder_width: 64
   blocks: 2
+  upsampling: nearest
+
+map:
+  width: 64
 
 spread:
   sigma: 0.3
 
-first_stage: # a few epochs with another sigma would anneal the spread
-  epochs: 0
+first_stage: # without the witness, which has nothing to say until reconstructions are faces
+  epochs: 10
   objective: ${objective}
-  map: ${map}
-  spread:
-    _target_: spreadlab.spread.LaplaceNoise
-    sigma: 1.0
+  spread: ${spread}
+  map:
+    _target_: spreadlab.spread.DetailMap
+    shape: ${image_shape}
+    sharpening: ${oc.select:map.sharpening,0}
 
 schedule:
   _target_: spreadlab.delta_vae.Schedule
-  epochs: 200 # after the first stage
+  epochs: 190 # after the first stage
   steps_per_epoch: 1000
   batch_size: 64
   learning_rate: 1.0e-3
   decay: 1.0 # the learning rate is multiplied by this every decay_steps
   decay_steps: 100000
-  cooldown_epochs: 0 # the rate falls to zero in this many last epochs
-  mirror: false # flip half the training images
+  cooldown_epochs: 80 # the rate falls to zero in this many last epochs
+  mirror: true # flip half the training images
   validation_images: 1000 # for the curves
 
 alternation: # used if the spread has something to learn
@@ -64,15 +69,34 @@ dino: # a second distance, of the same images as FID
   size: 112
 
 scales:
+  medium:
+    model: {width: 64, encoder_width: 32, blocks: 1}
+    map: {width: 32}
+    first_stage: {epochs: 3}
+    schedule: {epochs: 27, cooldown_epochs: 12, learning_rate: 2.0e-3}
   small:
     model: {latent_dim: 128, width: 32, encoder_width: 16, blocks: 0}
+    map: {width: 16}
+    first_stage: {epochs: 10}
     schedule:
-      {epochs: 50, steps_per_epoch: 125, batch_size: 32, learning_rate: 3.0e-3, validation_images: 200}
+      epochs: 28
+      cooldown_epochs: 16
+      steps_per_epoch: 125
+      batch_size: 32
+      learning_rate: 3.0e-3
+      validation_images: 200
     fid: {samples: 2000, references: 2000}
   demo:
     data: {bundled_sample: true, max_per_split: 256, download: false}
     model: {latent_dim: 16, width: 8, encoder_width: 8, blocks: 0}
+    map: {width: 8}
+    first_stage: {epochs: 5}
     schedule:
-      {epochs: 10, steps_per_epoch: 20, batch_size: 16, learning_rate: 5.0e-3, validation_images: 32}
+      epochs: 4
+      cooldown_epochs: 0
+      steps_per_epoch: 20
+      batch_size: 16
+      learning_rate: 5.0e-3
+      validation_images: 32
     inspection: {samples: 64}
     fid: {enabled: false}

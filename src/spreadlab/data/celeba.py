@@ -103,5 +103,7 @@ def _decode(file: ImageFile, resize: Image.Resampling) -> Pixels:
         zlib.error,
         Image.DecompressionBombError,
     ) as e:
-        raise InputError(f"{file.location} is not a readable image. Replace or delete it.") from e
+        raise InputError(
+            f"{file.location} is not a readable image. Replace it or move it away."
+        ) from e
     return np.asarray(face.resize((SIDE, SIDE), resize))

@@ -61,7 +61,9 @@ def _list_archive(path: Path, open_archives: ExitStack) -> dict[int, ImageFile]:
     try:
         archive = open_archives.enter_context(zipfile.ZipFile(path))
     except zipfile.BadZipFile as error:
-        raise InputError(f"{path} is not a whole zip file. Delete it or get it again.") from error
+        raise InputError(
+            f"{path} is not a whole zip file. Replace it with a whole copy."
+        ) from error
     return {
         int(name[1]): ImageFile(
             f"{path}/{member.filename}",

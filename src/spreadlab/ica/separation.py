@@ -66,7 +66,7 @@ class Separation:
         if not path.is_file():
             raise InputError(
                 f"{folder} has no {SEPARATION}. Name a finished run of experiment=ica_file. If it "
-                "is one, delete it and give its command again."
+                "is one, move it away and give its command again."
             )
         content = read_mapping(path)
         try:

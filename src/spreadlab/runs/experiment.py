@@ -64,6 +64,10 @@ class Experiment(ABC):
     def fill_caches(self) -> None:  # noqa: B027
         """Compute ahead what `evaluate` would cache. Building it has already fetched the inputs."""
 
+    def last_stage(self) -> Training | None:
+        """What to train on the results of `training`, once that has ended. Every rank calls it."""
+        return None
+
     def scores(self) -> dict[str, str]:
         """The metrics of `evaluate` that a sweep may optimise, each with the split that it uses."""
         return {}

@@ -16,8 +16,8 @@ from spreadlab.runs.presets import flatten
 # match counts, and for a list it is the limit of each entry.
 LIMITS = {
     64: ("devices",),
-    100: ("blocks", "depth"),
-    1024: ("window", "hidden_channels", "y_samples", "groups"),
+    100: ("blocks", "depth", "halvings"),
+    1024: ("window", "integration_steps", "dino.size", "hidden_channels", "y_samples", "groups"),
     10_000: ("components", "sources", "channels", "dimensions", "rank", "group_size", "num_nodes"),
     2**16: ("width", "latent_dim", "latents", "hidden", "batch_size", "probes", "draws"),
     10**5: ("inspection.samples",),
@@ -47,7 +47,7 @@ UNLIMITED = (
     "fitted",
 )
 MOST_WEIGHTS = 10**9  # in one part
-WEIGHED_PARTS = ("model", "spread", "sampler")
+WEIGHED_PARTS = ("model", "spread", "map", "sampler")
 
 
 def require_within_limits(settings: dict[str, Any], defaults: Mapping[str, Any]) -> None:

@@ -108,6 +108,12 @@ def _train(training: Training, experiment: Experiment, job: Job, logger: Logger 
             fit(replace(stage, label="first stage"), cfg, shared, folder, logger)
             on_rank_zero(hand_over)
     fit(training, cfg, folder, folder, logger)
+    if stage := experiment.last_stage():
+        # Named by the step, so that an extended run trains it again. Its epochs are not the
+        # run's, so they stay out of the logger.
+        own = folder / f"{stage.label}-after-{training.module.step}"
+        own.mkdir(exist_ok=True)
+        fit(stage, cfg, own, own, logger=None)
 
 
 def _evaluate(
