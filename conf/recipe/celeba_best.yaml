@@ -77,9 +77,10 @@ scales:
   small:
     model: {latent_dim: 128, width: 32, encoder_width: 16, blocks: 0}
     map: {width: 16}
-    first_stage: {epochs: 10}
+    first_stage: {epochs: 8}
+    sampler: {images: 20000}
     schedule:
-      epochs: 28
+      epochs: 26
       cooldown_epochs: 16
       steps_per_epoch: 125
       batch_size: 32

@@ -21,17 +21,17 @@ LARGEST_ERROR = 10.0  # as a factor, so that no one batch moves μ far
 
 
 class WitnessMap(InjectiveMap):
-    """f(x) = (Sx, μ·h(x)): a sharpened image, and a learned witness h with one output a patch.
+    """f(x) = (D(x), μ·h(x)): a `DetailMap` D, and a learned witness h with one output a patch.
 
-    S is invertible, so f is injective whatever h learns. The witness is a discriminator in all but
+    D is injective, so f is too, whatever h learns. The witness is a discriminator in all but
     name: it ascends `bound`, a lower bound on the Jensen–Shannon divergence between the data and
     their reconstructions. The networks descend the usual loss through f, in which they see only
     the gap between h(x) and h(g). `balance` sets μ.
 
     Arguments:
         shape: The images' (C, H, W).
-        sharpening: Of S, as in `DetailMap`.
-        strength: The norm of the channel's gradient at the image, over that of Sx's.
+        sharpening, contrast: Of D.
+        strength: The norm of the channel's gradient at the image, over that of D's channels.
         width: The channels of h's first layer. They double in each of the others, up to 8 times.
         depth: h's strided layers. With 3, each output judges a patch of 38 × 38 pixels.
         sigma: The deviation of the Gaussian spread on h's input while it learns. Without one, it
@@ -48,11 +48,12 @@ class WitnessMap(InjectiveMap):
         self,
         shape: Sequence[int],
         sharpening: float = 4.0,
+        contrast: Sequence[float] = (),
         strength: float = 0.5,
         width: int = 16,
         depth: int = 3,
-        sigma: float = 0.03,
-        learning_rate: float = 1e-3,
+        sigma: float = 0.04,
+        learning_rate: float = 3e-3,
     ):
         super().__init__()
         require_positive("strength", strength)
@@ -66,7 +67,7 @@ class WitnessMap(InjectiveMap):
                 f"depth is {depth}, but {rows}x{columns} images cannot be halved that often."
             )
         self.strength, self.sigma, self.learning_rate = strength, sigma, learning_rate
-        self.sharpen = DetailMap(shape, sharpening)
+        self.detail = DetailMap(shape, sharpening, contrast)
         widths = [width * min(2**level, MOST_WIDENING) for level in range(depth)]
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise([channels, *widths]):
@@ -82,16 +83,17 @@ class WitnessMap(InjectiveMap):
         return self.layers(2 * images - 1)
 
     def forward(self, points: Tensor) -> Tensor:
-        return torch.cat([self.sharpen(points), self._channel(points)], dim=1)
+        return torch.cat([self.detail(points), self._channel(points)], dim=1)
 
     def image_in(self, mapped: Tensor) -> Tensor:
-        return self.sharpen.image_in(mapped)
+        return self.detail.image_in(mapped)
 
     def inverse(self, mapped: Tensor) -> Tensor:
-        return self.sharpen.inverse(mapped)
+        return self.detail.inverse(mapped)
 
     def patterns(self, points: Tensor) -> dict[str, Tensor]:
-        return {"The witness: brighter looks more real": self._channel(points)}
+        witness = {"The witness: brighter looks more real": self._channel(points)}
+        return self.detail.patterns(points) | witness
 
     def bound(self, real: Tensor, generated: Tensor) -> Tensor:
         """A lower bound on the Jensen–Shannon divergence between two batches' spread patches.
@@ -110,7 +112,7 @@ class WitnessMap(InjectiveMap):
         """
         real, generated = real[:BALANCING_IMAGES], generated[:BALANCING_IMAGES]
         generated = generated.detach().requires_grad_()
-        pixels = self.sharpen(real) - self.sharpen(generated)
+        pixels = self.detail(real) - self.detail(generated)
         channel = self._channel(real).detach() - self._channel(generated)
         pulls = [
             torch.autograd.grad(noise.energy(torch.cat(parts, dim=1)).sum(), generated)[0].norm()
