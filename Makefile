@@ -5,7 +5,7 @@ ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/.installed)
 ITEMS := ica mnist celeba faces vimco best ablation claims
 
 .PHONY: install demo test test-processes test-kills test-installed test-slurm lint bench
-.PHONY: install-lowest test-lowest tables report $(ITEMS)
+.PHONY: gpu-check install-lowest test-lowest tables report $(ITEMS)
 
 install: $(ENVIRONMENT)
 
@@ -63,6 +63,25 @@ bench: $(ENVIRONMENT)
 	$(PYTHON) scripts/bench_inception.py
 	$(PYTHON) scripts/bench_e_step.py
 	$(PYTHON) scripts/bench_belief_net.py
+
+# What one short sitting on a GPU should do, most important first. Each check leaves its output in
+# CHECKS, and is skipped once it has. A failed one does not stop the rest, and is tried again.
+CHECKS := runs/gpu-check
+BENCHMARKS := celeba_step inception belief_net
+gpu-check: SCALE := medium
+gpu-check: $(ENVIRONMENT)
+	$(MAKE) --keep-going $(CHECKS)/tests.txt $(BENCHMARKS:%=$(CHECKS)/bench_%.txt); checks=$$?; \
+	$(PYTHON) -m spreadlab.commands.tables gpu-check --scale $(SCALE) logger=csv \
+		$(if $(RESULTS),--results '$(RESULTS)') $(OVERRIDES) && exit $$checks
+
+KEEPING_OUTPUT = >$@.partial 2>&1 && mv $@.partial $@ && cat $@ || (cat $@.partial; false)
+$(CHECKS)/tests.txt:
+	mkdir -p $(CHECKS)
+	$(PYTHON) -m pytest --numprocesses 4 -m gpu $(KEEPING_OUTPUT)
+
+$(CHECKS)/bench_%.txt:
+	mkdir -p $(CHECKS)
+	$(PYTHON) scripts/bench_$*.py $(KEEPING_OUTPUT)
 
 .venv/.installed: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv .venv

@@ -8,6 +8,7 @@ from timing import best_seconds, report
 
 from spreadlab.data import load_mnist
 from spreadlab.data.images import to_unit_range
+from spreadlab.metrics.features import without_tf32
 from spreadlab.metrics.inception import InceptionFeatures, stock_network
 from spreadlab.training.devices import choose_hardware
 
@@ -28,7 +29,7 @@ def main() -> None:
         features = [network(batch)[0] for batch in images.split(STOCK_BATCH_SIZE)]
         return torch.cat(features).flatten(1).cpu().numpy()
 
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with without_tf32():
         error = np.abs(stock() - ours(pixels)).max()
     seconds = best_seconds({"stock": stock, "ours": lambda: ours(pixels)}, rounds=2)
     target = 3 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 2

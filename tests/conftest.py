@@ -23,6 +23,7 @@ TINY = {
     "schedule.validation_images=5",
     "best": "model.width=2 model.encoder_width=2 model.latent_dim=4 schedule.epochs=2 "
     "schedule.validation_images=5 sampler.images=200",
+    "faces": "first_stage.epochs=1",
     "sbn": "model.latents=[4] model.hidden=[4] schedule.epochs=4 schedule.curve_images=5 "
     "likelihood.samples=4 noise_study.alphas=[]",
 }
@@ -105,6 +106,7 @@ def tiny_arguments(celeba_root):
             "trainer.accelerator=cpu",
             "trainer.precision=float32",
             *TINY[kind].split(),
+            *(TINY["faces"].split() if own_images or experiment == "celeba_best" else []),
             *overrides,
         ]
 

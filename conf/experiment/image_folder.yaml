@@ -5,6 +5,7 @@ defaults:
   - override /data: folder
 
 schedule:
+  cooldown_epochs: 0 # so that a run can be given more epochs
   mirror: false # your images may show writing, or differ left and right
 
 fid:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from spreadlab.errors import InputError, require_choice, require_count, require_non_negative
+from spreadlab.errors import require_choice, require_count
 from spreadlab.parts import Part
 
 __all__ = ["Cooldown"]
@@ -37,11 +37,3 @@ class Cooldown(Part):
         """The factor on the learning rate in the step of that number."""
         left = min(1.0, max(0.0, (self.end - step) / (self.end - self.start)))
         return left if self.shape == "linear" else math.sin(left * math.pi / 2) ** 2
-
-
-def require_cooldown_within(cooldown_epochs: float, epochs: int) -> None:
-    require_non_negative("cooldown_epochs", cooldown_epochs)
-    if cooldown_epochs > epochs:
-        raise InputError(
-            f"cooldown_epochs is {cooldown_epochs}. Set it to at most the run's {epochs} epochs."
-        )

@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -45,7 +47,13 @@ def test_a_run_whose_defaults_have_changed_since_is_missing():
 
 def test_a_control_waits_for_the_run_that_sets_it():
     assert len(missing([arms.CELEBA_SCALED], [0])) == 2
-    copy("celeba_learned_spread-small-seed0")
+    path = copy("celeba_learned_spread-small-seed0")
+    record = json.loads(path.read_text())
+    for resize, runs in {"bilinear": 2, "lanczos": 1}.items():  # the first is outdated
+        record["settings"]["data"]["resize"] = resize
+        path.write_text(json.dumps(record))
+        found = missing([arms.CELEBA_SCALED], [0])
+        assert (len(found), "spread.sigma" in found[0]) == (runs, runs == 1)
     sigma = round(0.5 / read_results(RESULTS)[0].metrics["map_gain"], 3)
     assert missing([arms.CELEBA_SCALED], [0]) == [
         f"experiment=celeba_fixed_spread scale=small spread.sigma={sigma} seed=0"
@@ -78,6 +86,13 @@ def test_a_dry_run_lists_the_missing_runs_and_makes_none(capsys):
         "  experiment=celeba_learned_spread scale=small seed=0,1",
     ]
     assert not Path("runs").exists()
+
+
+def test_the_gpu_check_has_table_1_and_the_best_recipe_before_the_belief_nets(capsys):
+    main(["gpu-check", "--scale", "medium", "--dry-run"])
+    experiments = re.findall(r"experiment=(\w+) scale=medium.* seed=0\n", capsys.readouterr().out)
+    assert experiments[:3] == ["celeba_learned_spread", "celeba_fixed_spread", "celeba_best"]
+    assert experiments[3:] == 4 * ["sbn_alpha_vimco"] + 2 * ["sbn_vimco"]
 
 
 def test_every_arm_is_a_valid_command():

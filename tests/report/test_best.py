@@ -3,7 +3,7 @@ import torch
 
 from spreadlab.commands.missing_runs import Wanted
 from spreadlab.delta_vae import DeltaVAE
-from spreadlab.report.best import CELEBA, CONTESTS, SHORT_RUN
+from spreadlab.report.best import CELEBA, CONTESTS
 from spreadlab.report.writing import write_report
 from spreadlab.runs.config import build, compose, compose_choices
 from spreadlab.runs.identity import overrides_of, settings_of
@@ -21,7 +21,7 @@ def as_best(folder):
 
 def test_the_saving_pairs_seeds_and_ignores_one_without_a_partner(add_run, results):
     for seed, fid in {0: 100, 1: 200}.items():
-        add_run("celeba_fixed_spread", seed, {"fid": fid}, CELEBA.baseline.overrides)
+        as_best(add_run("celeba_fixed_spread", seed, {"fid": fid}, CELEBA.baseline.overrides))
     for seed, fid in {0: 60, 1: 100, 2: 1}.items():
         as_best(add_run("celeba_fixed_spread", seed, {"fid": fid}, CELEBA.best.overrides))
     assert rows(write_report(results) / "best.md")[CELEBA.best.label][-1] == "45 ± 5 (2)"
@@ -38,10 +38,10 @@ def test_scores_in_bfloat16_have_a_column_of_their_own(add_run, results):
 
 
 def test_an_ablation_has_a_column_for_each_sampler(add_run, results):
-    overrides = SHORT_RUN | {"map": "identity"}
+    overrides = CELEBA.shortening | {"map": "detail"}
     as_best(add_run("celeba_fixed_spread", 0, {"fid": 80, "fid_prior": 90}, overrides))
     table = rows(write_report(results) / "ablation.md")
-    assert table["No map"][:2] == ["90.0 (1)", "80.0 (1)"]
+    assert table["No witness"][:2] == ["90.0 (1)", "80.0 (1)"]
     assert table["The whole recipe"][:2] == ["missing", "missing"]
 
 
@@ -54,4 +54,4 @@ def test_every_ablation_builds_a_model_of_its_own(contest):
         assert vae(torch.rand(2, *cfg.image_shape)).loss.isfinite().all()
         assert overrides_of(cfg, compose_choices(cfg.choices)).keys() <= arm.overrides.keys()
         seen.add(repr(settings_of(cfg)))
-    assert len(seen) == len(contest.ablations)
+    assert len(seen) == len(contest.ablations) == 6

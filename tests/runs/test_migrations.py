@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import spreadlab
+from spreadlab.commands.sources import data_of
 from spreadlab.errors import InputError
 from spreadlab.report.records import read_results
 from spreadlab.runs.config import compose
@@ -88,4 +89,15 @@ def test_every_kept_record_still_has_its_experiments_settings():
     records = read_results(Path(__file__).parents[2] / "results")
     for record in {r.experiment: r for r in records if not r.overrides}.values():
         cfg = compose([f"{key}={getattr(record, key)}" for key in ("experiment", "scale", "seed")])
-        assert differences(record.settings, settings_of(cfg)) == {}
+        changed = differences(record.settings, settings_of(cfg))
+        assert changed in ({}, {"data.resize": ("bilinear", "lanczos")})
+
+
+def test_a_celeba_run_from_before_lanczos_keeps_its_own_images(tiny):
+    run = train(tiny("celeba_vae", "data.resize=bilinear", "run_dir=old"))
+    config = run.folder / "config.yaml"
+    config.write_text(config.read_text().replace("  resize: bilinear\n", ""))
+    assert data_of(run.folder).fingerprint == run.record["provenance"]["data"]["fingerprint"]
+    assert train(tiny("celeba_vae", "data.resize=bilinear", "run_dir=old")).record == run.record
+    with pytest.raises(InputError, match=r"data\.resize was bilinear and is now lanczos"):
+        train(tiny("celeba_vae", "run_dir=old"))

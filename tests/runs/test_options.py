@@ -73,7 +73,7 @@ def test_a_fast_dev_run_takes_one_step_and_writes_nothing(tiny, tmp_path, experi
     assert line.split("|")[3].strip() == "1"
 
 
-@pytest.mark.parametrize("experiment", ["mnist_best", "sbn_vimco"])
+@pytest.mark.parametrize("experiment", ["celeba_learned_spread", "celeba_best", "sbn_vimco"])
 def test_nothing_between_two_steps_reads_a_tensors_value(tiny, before_step, experiment):
     """On a GPU, each such read would wait for all the work before it."""
     operations = []
@@ -87,9 +87,11 @@ def test_nothing_between_two_steps_reads_a_tensors_value(tiny, before_step, expe
     before_step[5] = lambda _: noting.__enter__()
     before_step[35] = lambda _: noting.__exit__(None, None, None)
     long = ["schedule.epochs=1", "schedule.steps_per_epoch=40", "checkpoint.every_seconds=999"]
+    own = {"celeba_best": ["model.width=8"], "celeba_learned_spread": []}
+    long += ["first_stage.epochs=0", *own[experiment]] if experiment in own else []
     train(tiny(experiment, *long))
-    assert operations.count("_fused_adam_") == 30
-    assert not {"_local_scalar_dense", "nonzero", "equal"} & {*operations}
+    assert operations.count("_fused_adam_") == (60 if experiment in own else 30)
+    assert not {"_local_scalar_dense", "nonzero", "equal", "_linalg_svd"} & {*operations}
 
 
 def test_optimising_a_test_score_is_warned_of(tiny, caplog):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,6 +27,7 @@ from spreadlab.training.signals import Interrupted, listening
 log = logging.getLogger(__name__)
 
 USUAL_SEEDS = 3
+SECONDS_BETWEEN_LOOKS = 10
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Plan:
 
     def missing(self) -> list[Wanted]:
         records = read_results(self.results) if self.results.exists() else []
+        # A control must not follow a run that is about to be made again.
+        records = [record for record in records if not self._is_outdated_leader(record)]
         wanted = {}
         for arm in self.arms:
             for seed in self._seeds_of(arm):
@@ -94,6 +97,14 @@ class Plan:
                 if not any(map(run.is_made_by, records)):
                     wanted[run.description, seed] = run
         return list(wanted.values())
+
+    def _is_outdated_leader(self, record: Record) -> bool:
+        leaders = [arm.follows[0] for arm in self.arms if arm.follows]
+        return any(
+            not Wanted(leader, record.scale, record.seed, leader.overrides).is_made_by(record)
+            for leader in leaders
+            if record.scale == self.scale and leader.runs_in([record])
+        )
 
     def complete(self) -> None:
         """Each sweep takes the runs that can start. What finishes is kept, whatever else fails."""
@@ -116,6 +127,12 @@ class Plan:
         made = [path.parent for path in paths if run.is_made_by(read_run(path))]
         return bool(made and keep(made[0], self.results, run.arm.pictures))
 
+    def _try_to_keep(self, run: Wanted) -> bool:
+        """A refusal must not abandon the jobs that are running: `complete` raises it after them."""
+        with suppress(SpreadlabError, OSError):
+            return self._keep(run)
+        return False
+
     def _sweep(self, runs: Sequence[Wanted]) -> None:
         jobs = [[*run.arguments, f"seed={run.seed}", *self._overrides_for(run)] for run in runs]
         received: list[int] = []
@@ -130,7 +147,10 @@ class Plan:
                 sweep.terminate()
 
             with listening(pass_on):
-                sweep.wait()
+                while sweep.poll() is None:  # so that a kill loses no finished run's record
+                    runs = [run for run in runs if not self._try_to_keep(run)]
+                    with suppress(subprocess.TimeoutExpired):
+                        sweep.wait(SECONDS_BETWEEN_LOOKS)
         if received:
             raise Interrupted("Stopped. Give the same command again to resume.")
         if sweep.returncode:

@@ -8,6 +8,7 @@ from spreadlab.commands.arguments import user_path, whole_number
 from spreadlab.commands.errors import reporting_errors
 from spreadlab.commands.missing_runs import Plan, Wanted
 from spreadlab.errors import InputError
+from spreadlab.report.arms import GPU_CHECK
 from spreadlab.report.records import SCALES
 from spreadlab.report.writing import ITEMS, write_report
 from spreadlab.runs.validation import MAX_SEED
@@ -50,11 +51,12 @@ def main(argv: list[str] | None = None) -> None:
         if request.scale == "demo" and results.resolve() == RESULTS.resolve():
             raise InputError(f"A demo never goes into {RESULTS}. Choose another folder.")
         names = [word for word in request.words if "=" not in word] or list(ITEMS)
-        for name in set(names) - ITEMS.keys():
-            raise InputError(f"There is no item {name}. Choose from: {', '.join(ITEMS)}.")
+        lists = {name: item.arms for name, item in ITEMS.items()} | {"gpu-check": GPU_CHECK}
+        for name in set(names) - lists.keys():
+            raise InputError(f"There is no item {name}. Choose from: {', '.join(lists)}.")
         overrides = [word for word in request.words if "=" in word]
         overrides += [f"hydra/launcher={request.launcher}"] if request.launcher else []
-        arms = [arm for name in names for arm in ITEMS[name].arms]
+        arms = [arm for name in names for arm in lists[name]]
         plan = Plan(arms, request.scale, request.seeds, results, overrides)
         _announce(plan.missing())
         if not request.dry_run:

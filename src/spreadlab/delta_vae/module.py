@@ -96,8 +96,8 @@ class DeltaVAEModule(TrainingModule):
         if self.cooldown_epochs:
             if (end := int(self.trainer.estimated_stepping_batches)) < 0:
                 raise InputError("A cooldown needs an end: give the Trainer max_epochs.")
-            steps = math.ceil(min(end, self.cooldown_epochs * self.trainer.num_training_batches))
-            self._cooldown = Cooldown(end - steps, end)
+            steps = math.ceil(self.cooldown_epochs * self.trainer.num_training_batches)
+            self._cooldown = Cooldown(max(end - steps, self._inherited("steps")), end)
         spread = self.vae.noise, self.vae.map
         self._learned_spread = [part for part in spread if list(part.parameters())]
         self._measure = self.hardware.compiled(self._measure_eagerly)

@@ -3,7 +3,7 @@
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.runs.loading import Run
 from spreadlab.spread import IdentityMap
-from spreadlab.training.checkpoints import load_checkpoint
+from spreadlab.training.checkpoints import load_checkpoint, naming_misfits
 
 
 def reopen_vae(run: Run) -> DeltaVAE:
@@ -15,5 +15,6 @@ def reopen_vae(run: Run) -> DeltaVAE:
     weights = checkpoint["state_dict"]
     for prefix, part in {"vae.noise.": noise, "vae.map.": map}.items():
         own = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
-        part.load_state_dict(own)
+        with naming_misfits(run.checkpoint):
+            part.load_state_dict(own)
     return DeltaVAE(run.model, noise, map, objective).eval()

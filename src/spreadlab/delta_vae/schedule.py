@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import StrEnum
 
-from spreadlab.cooldown import require_cooldown_within
-from spreadlab.errors import require_count, require_positive
+from spreadlab.errors import require_count, require_non_negative, require_positive
 from spreadlab.parts import Part
 
 
@@ -21,7 +20,8 @@ class Schedule:
     Attributes:
         steps_per_epoch: By default, an epoch is one pass over the data.
         decay: Multiplies the learning rate every `decay_steps` steps.
-        cooldown_epochs: The last epochs, in which the rate falls linearly to zero.
+        cooldown_epochs: The last epochs, in which the rate falls linearly to zero. In a
+            shorter run it falls throughout.
         mirror: Whether half the images, at random, are flipped left to right.
     """
 
@@ -44,7 +44,7 @@ class Schedule:
         require_positive("decay", self.decay)
         require_count("decay_steps", self.decay_steps)
         require_count("validation_images", self.validation_images, at_least=0)
-        require_cooldown_within(self.cooldown_epochs, self.epochs)
+        require_non_negative("cooldown_epochs", self.cooldown_epochs)
 
 
 @dataclass(frozen=True)

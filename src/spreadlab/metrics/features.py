@@ -47,7 +47,7 @@ class FeatureNetwork(ABC):
         size = batch_size or (self.cpu_batch_size if self.device.type == "cpu" else GPU_BATCH_SIZE)
         batches = []
         progress = tqdm(total=len(pixels), desc=label or self.name, unit="image", disable=None)
-        with progress, torch.inference_mode(), _without_tf32():
+        with progress, torch.inference_mode(), without_tf32():
             for start in range(0, len(pixels), size):
                 images = to_unit_range(pixels[start : start + size], self.device)
                 batches.append(self.features(images.expand(-1, 3, -1, -1)).float().cpu().numpy())
@@ -79,7 +79,7 @@ def _read(path: Path) -> Features | None:
 
 
 @contextmanager
-def _without_tf32() -> Iterator[None]:
+def without_tf32() -> Iterator[None]:
     """TF32, which is cuDNN's default, keeps only ten bits of each factor."""
     backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]

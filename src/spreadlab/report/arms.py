@@ -68,17 +68,12 @@ CELEBA_SCALED = Arm(
     ),
 )
 
-MNIST_BEST = Arm("Best recipe", "mnist_best")
-CELEBA_BEST = Arm("Best recipe", "celeba_best")
-MNIST_BEST_TIMED, CELEBA_BEST_TIMED = (
-    Arm(
-        f"Best recipe, {epochs} epochs",
-        arm.experiment,
-        {"schedule.epochs": epochs, "fid.prior": False},
-        scales=("small",),
-    )
-    for arm, epochs in [(MNIST_BEST, 80), (CELEBA_BEST, 38)]
+CELEBA_AUTHORS = Arm(
+    "Control: learned spread, with the authors' decoder and map",
+    "celeba_learned_spread",
+    {"model.decoder": "authors", "map.hidden_channels": [32, 32]},
 )
+CELEBA_BEST = Arm("Best recipe", "celeba_best", {"fid.prior": False})
 
 VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")
 VIMCO_1X25 = Arm("VIMCO, 1 × 25", "sbn_vimco", {"model.groups": 1, "model.group_size": 25})
@@ -98,3 +93,6 @@ LARGER = {
     )
     for label, overrides in ENLARGEMENTS.items()
 }
+
+# What `make gpu-check` trains, most important first.
+GPU_CHECK = [CELEBA_LEARNED, CELEBA_FIXED, CELEBA_BEST, *BY_ALPHA.values(), VIMCO_5X5, VIMCO_1X25]

@@ -1,6 +1,6 @@
-"""The best recipes against the paper's models, and what each of their ingredients gives."""
+"""The best recipes against their rivals, and what each of their ingredients gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from spreadlab.report import arms
@@ -9,18 +9,14 @@ from spreadlab.report.tables import Cell, Table, measured
 from spreadlab.report.views import Arm, Overrides, View
 
 SMALL = ("small",)
+DISTANCES: Columns = {"FID": ("fid", 1), "DINO": ("dino", 0)}
+COVERAGE: Columns = {"Precision": ("precision", 2), "Recall": ("recall", 2)}
 SCORES: Columns = {
-    "FID": ("fid", 1),
+    **DISTANCES,
     "KID": ("kid", 4),
-    "Precision": ("precision", 2),
-    "Recall": ("recall", 2),
+    **COVERAGE,
     "Copied": ("copied_share", 3),
     "Nearer to training": ("nearer_to_training", 2),
-}
-BOTH_SAMPLERS: Columns = {
-    "FID, prior": ("fid_prior", 1),
-    "FID, fitted sampler": ("fid", 1),
-    **{name: SCORES[name] for name in ("KID", "Precision", "Recall")},
 }
 SHORT_RUN = {
     "schedule.epochs": 10,
@@ -31,35 +27,22 @@ SHORT_RUN = {
     "inspection.samples": 100,
 }
 PLAIN_VAE = {"objective": "vae", "spread": "gaussian", "map": "identity"}
-PLAIN_SIGMAS = (0.05, 0.1, 0.2, 0.4)
-CHANGES: dict[str, Overrides] = {
-    "The whole recipe": {},
-    "No map": {"map": "identity"},
-    "A learned map of two blocks": {
-        "map": "residual",
-        "map.blocks": 2,
-        "map.hidden_channels": [8],
-    },
-    "Scale 0.6 for the first half": {
-        "first_stage.epochs": 5,
-        "first_stage.spread.sigma": 0.6,
-        "schedule.epochs": 5,
-    },
-    "Gaussian noise": {"spread": "gaussian", "spread.sigma": 0.25},
-    "The elbo objective": {"objective": "elbo"},
-    "No noise added": {"objective": "vae"},
-    "No averaged weights": {"averaging.power": None},
-    **{f"Plain VAE, σ = {sigma}": PLAIN_VAE | {"spread.sigma": sigma} for sigma in PLAIN_SIGMAS},
-}
 
 
 @dataclass(frozen=True)
 class Contest:
-    """One data set's arms. The `baseline` is the paper's model, trained for as long as `best`."""
+    """One data set's arms.
+
+    Attributes:
+        baseline: The rival of `best`, trained for as long.
+        shortening: What makes a run of the ablation short.
+        changes: What each row of the ablation changes in such a run.
+    """
 
     baseline: Arm
     best: Arm
-    own_changes: dict[str, Overrides] = field(default_factory=dict)
+    shortening: Overrides
+    changes: dict[str, Overrides]
 
     @property
     def rivals(self) -> list[Arm]:
@@ -68,20 +51,55 @@ class Contest:
     @cached_property
     def ablations(self) -> list[Arm]:
         return [
-            Arm(label, self.best.experiment, {**SHORT_RUN, **change}, scales=SMALL)
-            for label, change in (CHANGES | self.own_changes).items()
+            Arm(label, self.best.experiment, {**self.shortening, **change}, scales=SMALL)
+            for label, change in ({"The whole recipe": {}} | self.changes).items()
         ]
 
 
 # The epochs give two rivals the same time on the cores that docs/best.md names.
 MNIST = Contest(
     Arm("Gaussian spread, 150 epochs", "mnist_gaussian", {"schedule.epochs": 150}, scales=SMALL),
-    arms.MNIST_BEST_TIMED,
+    Arm(
+        "Best recipe, 80 epochs",
+        "mnist_best",
+        {"schedule.epochs": 80, "fid.prior": False},
+        scales=SMALL,
+    ),
+    SHORT_RUN,
+    {
+        "No map": {"map": "identity"},
+        "Gaussian noise": {"spread": "gaussian", "spread.sigma": 0.25},
+        "The elbo objective": {"objective": "elbo"},
+        "No noise added": {"objective": "vae"},
+        "Plain VAE, σ = 0.05": PLAIN_VAE | {"spread.sigma": 0.05},
+    },
 )
 CELEBA = Contest(
-    Arm("Fixed spread, 50 epochs", "celeba_fixed_spread", scales=SMALL),
-    arms.CELEBA_BEST_TIMED,
-    {"No contrast in the map": {"map.contrast": []}},
+    Arm(
+        "Strong contrast and no witness",
+        "celeba_best",
+        {
+            "map": "texture",
+            "optimiser": "adam",
+            "model.upsampling": "transposed",
+            "first_stage.epochs": 0,
+            "schedule.epochs": 50,
+            "schedule.cooldown_epochs": 0,
+            "schedule.mirror": False,
+            "sampler.images": None,
+            "fid.prior": False,
+        },
+        scales=SMALL,
+    ),
+    arms.CELEBA_BEST,
+    SHORT_RUN | {"schedule.epochs": 8, "schedule.cooldown_epochs": 6, "fid.prior": False},
+    {
+        "No witness": {"map": "detail"},
+        "Adam": {"optimiser": "adam"},
+        "Transposed convolutions": {"model.upsampling": "transposed"},
+        "No noise added": {"objective": "vae"},
+        "Plain VAE, σ = 0.1": PLAIN_VAE | {"spread.sigma": 0.1},
+    },
 )
 CONTESTS = {"MNIST": MNIST, "CelebA": CELEBA}
 
@@ -99,43 +117,42 @@ def _minutes(view: View, arm: Arm) -> Cell:
     return measured([run.training_minutes for run in view.runs.get(arm, {}).values()], 1)
 
 
-def _saving(view: View, arm: Arm, baseline: Arm) -> Cell:
-    own, other = view.values(arm, "fid"), view.values(baseline, "fid")
+def _saving(view: View, contest: Contest, metric: str) -> Cell:
+    own, other = view.values(contest.best, metric), view.values(contest.baseline, metric)
     return measured([100 * (1 - own[seed] / other[seed]) for seed in own if seed in other], 0)
 
 
+def _measured(view: View, columns: Columns) -> Columns:
+    """FID, and those of the other `columns` that some run of `view` has."""
+    found = {"fid"}.union(*(run.metrics for run in view.records))
+    return {name: column for name, column in columns.items() if column[0] in found}
+
+
 def _comparison_tables(view: View) -> list[Table]:
-    note = "Minutes are those of training and of fitting the sampler. The last column pairs seeds."
-    return [
-        Table(
-            name,
-            caption_of(view, note),
-            ["Model", *SCORES, "Minutes", "FID saved, %"],
-            [
-                [
-                    *row_of(view, arm, SCORES),
-                    _minutes(view, arm),
-                    "" if arm is contest.baseline else _saving(view, arm, contest.baseline),
-                ]
-                for arm in contest.rivals
-            ],
-        )
-        for name, contest in _contests_in(view).items()
-    ]
+    note = "Minutes are those of training and of fitting the sampler. A saving pairs seeds."
+    columns, distances = _measured(view, SCORES), _measured(view, DISTANCES)
+    headings = ["Model", *columns, "Minutes", *(f"{name} saved, %" for name in distances)]
+    tables = []
+    for name, contest in _contests_in(view).items():
+        baseline, best = ([*row_of(view, a, columns), _minutes(view, a)] for a in contest.rivals)
+        baseline += len(distances) * [""]
+        best += [_saving(view, contest, metric) for metric, _ in distances.values()]
+        tables.append(Table(name, caption_of(view, note), headings, [baseline, best]))
+    return tables
 
 
 def _ablation_tables(view: View) -> list[Table]:
     note = (
         "Each row changes one thing in a shortened run, and has the same number of steps. A plain "
-        "VAE has the same networks and sampler, and neither noise nor a map. KID, precision and "
-        "recall are the fitted sampler's."
+        "VAE has the same networks and sampler, and neither noise nor a map."
     )
+    columns = _measured(view, {"FID with the prior": ("fid_prior", 1)} | DISTANCES | COVERAGE)
     return [
         Table(
             name,
             caption_of(view, note),
-            ["Change", *BOTH_SAMPLERS, "Minutes"],
-            [[*row_of(view, a, BOTH_SAMPLERS), _minutes(view, a)] for a in contest.ablations],
+            ["Change", *columns, "Minutes"],
+            [[*row_of(view, arm, columns), _minutes(view, arm)] for arm in contest.ablations],
         )
         for name, contest in _contests_in(view).items()
     ]

@@ -25,8 +25,8 @@ QUOTED_FIDS = {
     "NS GAN": "55.0",
     "MM GAN": "65.6",
 }
-CELEBA_CONTROLS = [arms.CELEBA_MATCHED, arms.CELEBA_SCALED]
-CELEBA_ROWS = [*PAPER_FIDS, *CELEBA_CONTROLS, arms.CELEBA_BEST, arms.CELEBA_BEST_TIMED]
+CELEBA_CONTROLS = [arms.CELEBA_MATCHED, arms.CELEBA_SCALED, arms.CELEBA_AUTHORS]
+CELEBA_ROWS = [*PAPER_FIDS, *CELEBA_CONTROLS, arms.CELEBA_BEST]
 FACES_SHOWN = [arms.CELEBA_VAE, arms.CELEBA_FIXED, arms.CELEBA_LEARNED]
 MNIST_SHOWN = [arms.MNIST_VAE, arms.MNIST_LAPLACE, arms.MNIST_GAUSSIAN, arms.MNIST_LEARNED]
 MNIST_ROWS = [*MNIST_SHOWN, arms.MNIST_MATCHED]
@@ -47,15 +47,22 @@ def row_of(view: View, arm: Arm, columns: Columns) -> list[Cell]:
     return [arm.label, *(view.cell(arm, *column) for column in columns.values())]
 
 
+def dino_columns(view: View) -> Columns:
+    """None, unless some run of `view` has that distance."""
+    measured = any("dino" in run.metrics for run in view.records)
+    return {"DINO": ("dino", 0), "DINO's floor": ("dino_floor", 0)} if measured else {}
+
+
 def caption_of(view: View, note: str = "") -> str:
     return f"{view.scale_note} {view.describe()} {LEGEND} {note}"
 
 
 def _celeba_tables(view: View) -> list[Table]:
-    columns: Columns = {"FID": ("fid", 1), "Floor": ("fid_floor", 1)}
+    columns: Columns = {"FID": ("fid", 1), "Floor": ("fid_floor", 1), **dino_columns(view)}
+    blanks = (len(columns) - 1) * [""]
     shown = filter(view.expects, CELEBA_ROWS)
     rows = [[*row_of(view, arm, columns), PAPER_FIDS.get(arm, "")] for arm in shown]
-    rows += [[f"{name} (quoted)", "not run", "", fid] for name, fid in QUOTED_FIDS.items()]
+    rows += [[f"{name} (quoted)", "not run", *blanks, fid] for name, fid in QUOTED_FIDS.items()]
     note = (
         "The floor is the FID of training images. The paper's figures are at full scale, with "
         "10,000 samples. It quotes the VAE and the WAEs from Tolstikhin et al. (2017), and the "
@@ -87,6 +94,7 @@ def _mnist_tables(view: View) -> list[Table]:
     columns: Columns = {
         "FID": ("fid", 1),
         "Floor": ("fid_floor", 1),
+        **dino_columns(view),
         "Sharpness": ("sharpness", 4),
         "Real digits'": ("sharpness_real", 4),
     }

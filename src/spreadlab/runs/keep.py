@@ -9,7 +9,7 @@ from typing import Any
 
 from spreadlab.errors import InputError, SpreadlabError
 from spreadlab.files import atomic_write, write_text
-from spreadlab.runs.identity import run_name
+from spreadlab.runs.identity import differences, run_name
 from spreadlab.runs.record import RECORD, file_beside, read_record
 from spreadlab.training.history import HISTORY
 
@@ -27,7 +27,9 @@ def keep(run_dir: Path, results: Path, pictures: Collection[str] | None = None) 
     for path in (run_dir / Path(name).name for name in (*shown, HISTORY)):
         if path.is_symlink():
             raise InputError(f"{path} is a link, so it is not the run's own file. Restore that.")
-    if kept.exists() and _data_of(read_record(kept)) != _data_of(record):
+    earlier = read_record(kept) if kept.exists() else record
+    is_outdated = differences(earlier["settings"], record["settings"])  # the defaults have changed
+    if _data_of(earlier) != _data_of(record) and not is_outdated:
         raise InputError(f"{kept} has the same settings and other data. Choose other --results.")
     copies = {
         Path(name).name: (run_dir / Path(name).name).read_bytes() for name in (*shown, RECORD)

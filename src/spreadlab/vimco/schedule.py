@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from spreadlab.cooldown import COOLDOWN_SHAPES, Cooldown, require_cooldown_within
+from spreadlab.cooldown import COOLDOWN_SHAPES, Cooldown
 from spreadlab.errors import (
     InputError,
     require_choice,
     require_count,
     require_fraction,
+    require_non_negative,
     require_positive,
 )
 from spreadlab.parts import Part
@@ -87,7 +88,12 @@ class Schedule:
         require_choice("keep", self.keep, ("best", "last"))
         require_choice("alpha_shape", self.alpha_shape, ANNEALING_SHAPES)
         require_choice("cooldown_shape", self.cooldown_shape, COOLDOWN_SHAPES)
-        require_cooldown_within(self.cooldown_epochs, self.epochs)
+        require_non_negative("cooldown_epochs", self.cooldown_epochs)
+        if self.cooldown_epochs > self.epochs:
+            raise InputError(
+                f"cooldown_epochs is {self.cooldown_epochs}. Set it to at most the run's "
+                f"{self.epochs} epochs."
+            )
         for name, require in {
             "steps_per_epoch": require_count,
             "curve_images": require_count,
