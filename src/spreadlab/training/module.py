@@ -227,6 +227,8 @@ class TrainingModule(Part, LightningModule, ABC):
             "optimizer_states": stage["optimizer_states"][:1],
             "arguments": self._describe_arguments(),
             "callbacks": {},
+            # This stage's steps may measure more things than that one's.
+            "ranks": [rank | {"epoch_totals": torch.zeros(())} for rank in stage["ranks"]],
             "seconds": 0.0,
             "parent": {"name": name, **parent, "seconds": stage["seconds"]},
         }
