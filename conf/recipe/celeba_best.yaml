@@ -27,7 +27,9 @@ spread:
 first_stage: # without the witness, which has nothing to say until reconstructions are faces
   epochs: 10
   objective: ${objective}
-  spread: ${spread}
+  spread:
+    _target_: spreadlab.spread.LaplaceNoise
+    sigma: ${spread.sigma}
   map:
     _target_: spreadlab.spread.DetailMap
     shape: ${image_shape}

@@ -26,7 +26,7 @@ def run_py(*arguments, **environment):
     [
         ("", "Choose an experiment with experiment=NAME: celeba_best, "),
         ("experiment=mnist", "There is no experiment called mnist. Choose one of: celeba_"),
-        ("experiment=mnist_vae scale=huge", "Choose one of: demo, paper, small."),
+        ("experiment=mnist_vae scale=huge", "Choose one of: demo, medium, paper, small."),
         ("experiment=mnist_vae sigma=1", "There is no setting sigma. Did you mean spread.sigma?"),
         ("experiment=mnist_vae trainer.max_epochs=3", "Did you mean schedule.epochs?"),
         ("experiment=mnist_vae logger.project=a(1", "Cannot read the argument logger.project=a(1."),

@@ -3,7 +3,7 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
-from torchvision.transforms.functional import center_crop, resize
+from torchvision.transforms.functional import InterpolationMode, center_crop, resize
 
 from spreadlab.data import load_celeba
 from spreadlab.errors import InputError
@@ -36,14 +36,16 @@ def lay_out(root, files, place, inside=None):
     return path
 
 
-def test_images_are_cropped_resized_and_split_by_id(celeba_root):
-    data = load_celeba(celeba_root, "cache")
+@pytest.mark.parametrize("options", [{}, {"resize": "bilinear"}])
+def test_images_are_cropped_resized_and_split_by_id(celeba_root, options):
+    data = load_celeba(celeba_root, "cache", **options)
+    mode = InterpolationMode(options.get("resize", "lanczos"))
     assert data.describe()["counts"] == {"train": 12, "validation": 3, "test": 3}
     assert not data.complete
     boundaries = [("train", -1, 162770), ("validation", 0, 162771), ("test", 0, 182638)]
     for split, index, number in boundaries:
         with Image.open(celeba_root / f"{number}.jpg") as image:
-            expected = resize(center_crop(image, [140, 140]), [64, 64])
+            expected = resize(center_crop(image, [140, 140]), [64, 64], mode)
         assert np.array_equal(data.splits[split][index], expected)
         assert isinstance(data.splits[split], np.memmap)
 

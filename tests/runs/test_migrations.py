@@ -93,6 +93,14 @@ def test_every_kept_record_still_has_its_experiments_settings():
         assert changed in ({}, {"data.resize": ("bilinear", "lanczos")})
 
 
+def test_a_first_stage_of_no_epochs_may_have_had_any_settings():
+    def settings(epochs, sigma):
+        return {"first_stage": {"epochs": epochs, "spread": {"sigma": sigma}}}
+
+    assert differences(settings(0, 1.0), settings(0, 0.3)) == {}
+    assert differences(settings(1, 1.0), settings(1, 0.3)) == {"first_stage.spread.sigma": (1, 0.3)}
+
+
 def test_a_celeba_run_from_before_lanczos_keeps_its_own_images(tiny):
     run = train(tiny("celeba_vae", "data.resize=bilinear", "run_dir=old"))
     config = run.folder / "config.yaml"

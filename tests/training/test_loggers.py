@@ -57,7 +57,8 @@ def test_without_a_key_each_job_records_everything_offline(tiny):
     for run in runs:
         wandb_run, rows, summary, exit_code, files = read_back(run.folder)
         assert (wandb_run.project, wandb_run.run_group) == ("spreadlab", run.record["experiment"])
-        assert values(wandb_run.config.update).items() >= run.record["settings"].items()
+        sent = run.record["settings"] | {"dino": {"size": 112}}  # its model could be a path
+        assert values(wandb_run.config.update).items() >= sent.items()
         with (run.folder / "history.csv").open() as file:
             expected = {int(row["epoch"]): float(row["train_loss"]) for row in csv.DictReader(file)}
         curve = {row["epoch"]: row["train_loss"] for row in rows if "train_loss" in row}

@@ -92,6 +92,8 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, tup
     new = flatten(wanted)
     old = migrate_settings(flatten(stored), new)
     pairs = {key: (old.get(key, "absent"), new.get(key, "absent")) for key in old | new}
+    if pairs.get("first_stage.epochs") == (0, 0):  # then its other settings have no effect
+        pairs = {key: pair for key, pair in pairs.items() if not key.startswith("first_stage.")}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 

@@ -17,8 +17,8 @@ from spreadlab.runs.presets import flatten
 LIMITS = {
     64: ("devices",),
     100: ("blocks", "depth", "halvings"),
-    1024: ("window", "integration_steps", "dino.size", "hidden_channels", "y_samples", "groups"),
-    10_000: ("components", "sources", "channels", "dimensions", "rank", "group_size", "num_nodes"),
+    1024: ("window", "integration_steps", "hidden_channels", "y_samples", "groups"),
+    10_000: ("dino.size", "components", "sources", "channels", "dimensions", "rank", "group_size", "num_nodes"),
     2**16: ("width", "latent_dim", "latents", "hidden", "batch_size", "probes", "draws"),
     10**5: ("inspection.samples",),
     10**6: ("epochs", "iterations", "samples", "repeats"),
