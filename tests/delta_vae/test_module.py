@@ -1,5 +1,6 @@
 import copy
 import math
+import signal
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from spreadlab.delta_vae.building import build_vae
 from spreadlab.errors import InputError
 from spreadlab.runs.train import train
 from spreadlab.spread import LaplaceNoise, WitnessMap
+from spreadlab.training.signals import Interrupted
 
 
 def test_two_epochs_of_the_covariance_follow_every_ten_of_the_model():
@@ -119,7 +121,9 @@ def test_a_first_stage_is_not_shared_across_settings(tiny, change):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
+@pytest.mark.parametrize(
+    "experiment", ["mnist_learned_covariance", "celeba_learned_spread", "celeba_best"]
+)
 def test_a_replayed_graph_trains_as_eager_steps_do(tiny, experiment, history_of):
     settings = ["trainer.accelerator=cuda", "schedule.steps_per_epoch=6", "schedule.decay_steps=9"]
     settings.append("schedule.decay=0.5")
@@ -178,3 +182,17 @@ def test_mirroring_flips_about_half_of_the_training_images():
     assert rows.tolist() == [[0, 1, 2, 3], [3, 2, 1, 0]]
     assert counts.min() > 170
     assert batch.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_the_best_recipe_resumes_exactly_with_its_witness_and_muon(
+    tiny, before_step, assert_same_run
+):
+    def run(folder):
+        own = ["model.width=8", "schedule.cooldown_epochs=1", f"run_dir={folder}"]
+        return train(tiny("image_folder", "data.size=32", "schedule.mirror=true", *own))
+
+    unbroken = run("unbroken")
+    before_step[4] = lambda _: signal.raise_signal(signal.SIGTERM)
+    with pytest.raises(Interrupted):
+        run("broken")
+    assert_same_run(run("broken"), unbroken)

@@ -154,3 +154,29 @@ def test_a_batch_script_is_one_process_and_a_step_is_its_tasks(tiny, monkeypatch
 def test_refusals(arguments, message):
     with pytest.raises(InputError, match=message):
         train(compose([*arguments.split(), "scale=demo", "trainer=ddp", "trainer.accelerator=cpu"]))
+
+
+BOTH_RANKS = """
+import copy, os, torch
+from spreadlab.commands.train import main
+from spreadlab.training.module import TrainingModule
+
+ends = []
+TrainingModule.on_train_end = lambda module: ends.append(copy.deepcopy(module.state_dict()))
+main()
+torch.save(ends, f"ends{os.environ['RANK']}.pt")
+"""
+
+
+@pytest.mark.processes
+def test_ranks_agree_on_a_witness_and_a_flow(tiny_arguments, tmp_path):
+    (tmp_path / "both.py").write_text(BOTH_RANKS)
+    flow = ["sampler=flow", "sampler.width=32", "sampler.epochs=1", "sampler.steps_per_epoch=3"]
+    arguments = tiny_arguments("celeba_best", "trainer=ddp", "model.width=8", *flow)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run([*torchrun, *rendezvous, "both.py", *arguments], check=True)
+    first, second = (torch.load(tmp_path / f"ends{rank}.pt") for rank in (0, 1))
+    assert len(first) == 3  # the first stage, the witness's and the flow's
+    assert first[1]["vae.map.scale.value"] > 1e-3
+    torch.testing.assert_close(first, second, atol=0, rtol=0)

@@ -98,7 +98,8 @@ CELEBA = Contest(
         "Adam": {"optimiser": "adam"},
         "Transposed convolutions": {"model.upsampling": "transposed"},
         "No noise added": {"objective": "vae"},
-        "Plain VAE, σ = 0.1": PLAIN_VAE | {"spread.sigma": 0.1, "first_stage.epochs": 0, "schedule.epochs": 16},
+        "Plain VAE, σ = 0.1": PLAIN_VAE
+        | {"spread.sigma": 0.1, "first_stage.epochs": 0, "schedule.epochs": 16},
     },
 )
 CONTESTS = {"MNIST": MNIST, "CelebA": CELEBA}
