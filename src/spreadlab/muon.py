@@ -78,10 +78,17 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     is_wide = matrix.shape[0] <= matrix.shape[1]
     gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
     scale = gram.norm().clamp(min=1e-30)
-    gram, product = gram / scale, None
-    for remaining in reversed(range(ITERATIONS)):
-        factor = torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2])
-        factor.diagonal().add_(QUINTIC[0])
-        product = factor / scale.sqrt() if product is None else product @ factor
-        gram = factor @ gram @ factor if remaining else gram
+    gram = gram / scale
+    factor = _quintic_factor(gram)
+    product = factor / scale.sqrt()
+    for _ in range(ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _quintic_factor(gram)
+        product = product @ factor
     return product @ matrix if is_wide else matrix @ product
+
+
+def _quintic_factor(gram: Tensor) -> Tensor:
+    factor = torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2])
+    factor.diagonal().add_(QUINTIC[0])
+    return factor

@@ -91,5 +91,5 @@ class DeltaVAE(Part, nn.Module):
 
     def spread_parameters(self) -> list[nn.Parameter]:
         """ψ, which ascends the loss: empty for a fixed spread. A witness has its own objective."""
-        ascending = [self.noise] if isinstance(self.map, WitnessMap) else [self.noise, self.map]
-        return [parameter for part in ascending for parameter in part.parameters()]
+        of_map = [] if isinstance(self.map, WitnessMap) else self.map.parameters()
+        return [*self.noise.parameters(), *of_map]

@@ -54,7 +54,7 @@ def sample_scores(
         return {}
     log.info("Scoring %d samples.", judges[0].samples)
     samplers = {"": sampler} | ({"_prior": None} if prior and sampler.state_dict() else {})
-    scores = {}
+    scores: dict[str, float] = {}
     for suffix, source in samplers.items():
         pixels = evaluation.sample_pixels(model, judges[0].samples, seed, source)
         for judge in judges:

@@ -71,7 +71,7 @@ def _pretrained(model: str) -> Any:
     try:
         # A compute node without a network would otherwise wait for the hub to time out.
         present = folder.is_dir() or bool(try_to_load_from_cache(model, "model.safetensors"))
-        network, report = Dinov2Model.from_pretrained(
+        loaded: Any = Dinov2Model.from_pretrained(
             folder if folder.is_dir() else model,
             local_files_only=present,
             use_safetensors=True,
@@ -82,6 +82,7 @@ def _pretrained(model: str) -> Any:
             f"{model} could not be loaded. Run spreadlab-prepare where there is a network, or "
             "name a folder that holds it."
         ) from error
+    network, report = loaded
     if report["missing_keys"] or report["unexpected_keys"]:  # these would be left at random
         raise InputError(f"{model} is not a plain DINOv2 model. Set dino.model to one.")
     return network.float().eval()

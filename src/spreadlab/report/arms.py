@@ -73,7 +73,7 @@ CELEBA_AUTHORS = Arm(
     "celeba_learned_spread",
     {"model.decoder": "authors", "map.hidden_channels": [32, 32]},
 )
-CELEBA_BEST = Arm("Best recipe", "celeba_best", {"fid.prior": False})
+CELEBA_BEST = Arm("Best recipe", "celeba_best", {"fid.prior": False}, pictures=[SAMPLES])
 
 VIMCO_5X5 = Arm("VIMCO, 5 × 5", "sbn_vimco")
 VIMCO_1X25 = Arm("VIMCO, 1 × 25", "sbn_vimco", {"model.groups": 1, "model.group_size": 25})

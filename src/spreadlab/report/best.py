@@ -26,6 +26,7 @@ SHORT_RUN = {
     "fid.exact": False,
     "inspection.samples": 100,
 }
+UNCHANGED: dict[str, Overrides] = {"The whole recipe": {}}
 PLAIN_VAE = {"objective": "vae", "spread": "gaussian", "map": "identity"}
 
 
@@ -52,7 +53,7 @@ class Contest:
     def ablations(self) -> list[Arm]:
         return [
             Arm(label, self.best.experiment, {**self.shortening, **change}, scales=SMALL)
-            for label, change in ({"The whole recipe": {}} | self.changes).items()
+            for label, change in (UNCHANGED | self.changes).items()
         ]
 
 
@@ -90,6 +91,7 @@ CELEBA = Contest(
             "fid.prior": False,
         },
         scales=SMALL,
+        pictures=[arms.SAMPLES],
     ),
     arms.CELEBA_BEST,
     SHORT_RUN | {"schedule.epochs": 8, "schedule.cooldown_epochs": 6, "fid.prior": False},

@@ -75,7 +75,7 @@ class WitnessMap(InjectiveMap):
             nn.init.kaiming_normal_(layer.weight, LEAK)
             self.layers.extend([layer, nn.LeakyReLU(LEAK, inplace=True)])
         self.layers.append(nn.Conv2d(widths[-1], 1, 3, padding=1))
-        self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layers.to(memory_format=torch.channels_last)
         self.scale = _RunningScale()
 
     def witness(self, images: Tensor) -> Tensor:
