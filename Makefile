@@ -66,13 +66,15 @@ bench: $(ENVIRONMENT)
 
 # What one short sitting on a GPU should do, most important first. Each check leaves its output in
 # CHECKS, and is skipped once it has. A failed one does not stop the rest, and is tried again.
-CHECKS := runs/gpu-check
+CHECKS = runs/gpu-check-$(SCALE)
 BENCHMARKS := celeba_step inception belief_net
+OUTPUTS = $(CHECKS)/tests.txt $(BENCHMARKS:%=$(CHECKS)/bench_%.txt)
 gpu-check: SCALE := medium
 gpu-check: $(ENVIRONMENT)
-	$(MAKE) --keep-going $(CHECKS)/tests.txt $(BENCHMARKS:%=$(CHECKS)/bench_%.txt); checks=$$?; \
+	-$(MAKE) --keep-going SCALE=$(SCALE) $(OUTPUTS)
 	$(PYTHON) -m spreadlab.commands.tables gpu-check --scale $(SCALE) logger=csv \
-		$(if $(RESULTS),--results '$(RESULTS)') $(OVERRIDES) && exit $$checks
+		$(if $(RESULTS),--results '$(RESULTS)') $(OVERRIDES)
+	ls $(OUTPUTS)  # fails if a check did
 
 KEEPING_OUTPUT = >$@.partial 2>&1 && mv $@.partial $@ && cat $@ || (cat $@.partial; false)
 $(CHECKS)/tests.txt:

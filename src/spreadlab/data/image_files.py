@@ -71,7 +71,7 @@ def opened(path: Path, least_side: int | None = None) -> Iterator[Image.Image]:
     try:
         if not path.is_file():
             raise UnreadablePicture(
-                f"{path} is a broken link, or not an ordinary file. Replace or remove it."
+                f"{path} is a broken link, or not an ordinary file. Replace or move it."
             )
         with _open(path) as image:
             pixels = image.width * image.height
@@ -93,7 +93,7 @@ def opened(path: Path, least_side: int | None = None) -> Iterator[Image.Image]:
     except PermissionError:
         raise UnreadablePicture(f"{path} may not be read. Change its permissions.") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
-        raise UnreadablePicture(f"{path} is not a readable image. Replace or remove it.") from error
+        raise UnreadablePicture(f"{path} is not a readable image. Replace or move it.") from error
 
 
 @contextmanager
@@ -128,7 +128,7 @@ def _open(path: Path) -> Image.Image:
 
 
 def _too_large(path: Path, limit: int) -> UnreadablePicture:
-    return UnreadablePicture(f"{path} has more than {limit:,} pixels. Shrink or remove it.")
+    return UnreadablePicture(f"{path} has more than {limit:,} pixels. Shrink or move it.")
 
 
 def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -137,7 +137,7 @@ def views_of(
             runs = groups.setdefault(key, {}).setdefault(arm, {})
             if runs.setdefault(record.seed, record) is not record:
                 raise InputError(
-                    f"{runs[record.seed].path} and {record.path} are the same run. Delete one."
+                    f"{runs[record.seed].path} and {record.path} are the same run. Move one away."
                 )
     return sorted(
         (View(scale, data, runs) for (scale, data, *_), runs in groups.items() if scale in SCALES),
