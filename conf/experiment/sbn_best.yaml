@@ -4,9 +4,12 @@ defaults:
   - override /recipe: sbn
 
 model:
-  alpha: 0.5
+  alpha: 0.0
   groups: 25
   group_size: 1
+
+estimator:
+  centre_weights: true
 
 schedule:
   learning_rate: 4.0e-3

@@ -54,8 +54,11 @@ class Comparison:
         return [*self.trained.values(), *self.timed.values()]
 
 
-def _searched(samples: int) -> dict[str, Overrides]:
-    """Give each estimator's best settings, from the search in docs/estimators.md."""
+def _searched(samples: int, annealed_alpha_vimco: Overrides) -> dict[str, Overrides]:
+    """Give each estimator's best settings, from the search in docs/estimators.md.
+
+    Only annealed α-VIMCO's differ between the two nets, so the caller completes those.
+    """
     training = {
         "schedule.epochs": 10,
         "schedule.learning_rate": 4e-3,
@@ -63,11 +66,11 @@ def _searched(samples: int) -> dict[str, Overrides]:
         "schedule.cooldown_epochs": 5,
     }
     half = {"model.alpha": 0.5}
-    annealed = half | {"schedule.alpha_start": 0.997, "schedule.alpha_epochs": 10}
+    annealed = {"schedule.alpha_start": 0.997, "schedule.alpha_epochs": 10}
     groups_of_one = {"model.groups": samples, "model.group_size": 1}
     changes: dict[str, Overrides] = {
-        ANNEALED: groups_of_one | annealed,
-        OVIS: {"estimator": "ovis", **annealed},
+        ANNEALED: {**groups_of_one, **annealed, **annealed_alpha_vimco},
+        OVIS: {"estimator": "ovis", **half, **annealed},
         VIMCO: {},
         HELMHOLTZ: {"estimator": "helmholtz", **half, "schedule.cooldown_epochs": 2.5},
         HALF: groups_of_one | half,
@@ -76,9 +79,15 @@ def _searched(samples: int) -> dict[str, Overrides]:
     return {label: {**training, **change} for label, change in changes.items()}
 
 
-LINEAR = Comparison("Estimators on three linear layers, with 5 samples", "sbn_linear", _searched(5))
+LINEAR = Comparison(
+    "Estimators on three linear layers, with 5 samples",
+    "sbn_linear",
+    _searched(5, {"model.alpha": 0.5}),
+)
 PAPERS_NET = Comparison(
-    "Estimators on the paper's net, with 25 samples", "sbn_vimco", _searched(25)
+    "Estimators on the paper's net, with 25 samples",
+    "sbn_vimco",
+    _searched(25, {"model.alpha": 0, "estimator.centre_weights": True}),
 )
 COMPARISONS = [LINEAR, PAPERS_NET]
 
@@ -116,7 +125,7 @@ def _note(view: View, comparison: Comparison) -> str:
     hardware = " and ".join(sorted({run.hardware for run in timed})) or "a CPU"
     return (
         "Log-likelihoods are in nats an image, and a lead pairs seeds. Every run takes 5,000 "
-        "steps. Each estimator's rate and schedule were chosen on validation images, with the "
-        "linear net. SNR is the signal-to-noise ratio of a network's gradient at the end of "
-        f"training. A step is timed in a separate run of one epoch, on {hardware}."
+        "steps. Each estimator's settings were chosen on validation images. SNR is the "
+        "signal-to-noise ratio of a network's gradient at the end of training. A step is timed in "
+        f"a separate run of one epoch, on {hardware}."
     )
