@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from torch.distributions import Bernoulli
 
 from spreadlab.data.batches import BatchStream
-from spreadlab.runs.config import build, compose
-from spreadlab.runs.job import plan_job
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose
+from spreadlab.runs.train import plan_job
 from spreadlab.vimco import Schedule, SigmoidBeliefNet
 from spreadlab.vimco.experiment import BeliefNetExperiment
 

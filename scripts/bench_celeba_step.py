@@ -17,8 +17,9 @@ from timing import least, report
 from spreadlab.data import ImageSet
 from spreadlab.data.images import to_unit_range
 from spreadlab.delta_vae.building import build_module, build_vae
-from spreadlab.runs.config import build, compose
-from spreadlab.runs.job import plan_job
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose
+from spreadlab.runs.train import plan_job
 from spreadlab.training.devices import Hardware
 
 STEPS = 10

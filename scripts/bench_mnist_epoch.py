@@ -24,7 +24,8 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from spreadlab.data.images import to_unit_range
-from spreadlab.runs.config import build, compose
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose
 from spreadlab.training.devices import choose_hardware
 
 RUN_PY = Path(__file__).parent.parent / "run.py"

@@ -6,8 +6,9 @@ import pytest
 import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-from spreadlab.runs.config import build, compose, searching
-from spreadlab.runs.job import plan_job
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose, searching
+from spreadlab.runs.train import plan_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]

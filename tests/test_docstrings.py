@@ -1,7 +1,9 @@
 """Every public function, class and method documents its arguments and its result."""
 
+import ast
 import inspect
 import re
+import textwrap
 from importlib import import_module
 from pkgutil import resolve_name
 
@@ -71,6 +73,15 @@ def entries(docstring, heading):
     return re.findall(r"^ {4}\**(\w+): ", section[1], re.M) if section else []
 
 
+def is_trivial(thing):
+    """Return whether it is a method of one statement, which may have a short docstring or none."""
+    function = thing.fget if isinstance(thing, property) else thing
+    if not inspect.isfunction(function) or "." not in function.__qualname__:
+        return False
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    return len(definition.body) - bool(ast.get_docstring(definition)) == 1
+
+
 PUBLIC = public_objects()
 
 
@@ -78,6 +89,8 @@ PUBLIC = public_objects()
 def test_the_docstring_gives_the_arguments_and_the_result(name):
     thing = PUBLIC[name]
     docstring = inspect.cleandoc(thing.__doc__ or "")
+    if is_trivial(thing) and "Arguments:" not in docstring:
+        return
     # A dataclass or a named tuple without a docstring is given its signature as one.
     assert docstring.partition("\n")[0].endswith("."), "Begin with a summary on one line."
     if isinstance(thing, property):

@@ -1,5 +1,5 @@
 # @package _global_
-family: spreadlab.ica.file_experiment.FileExperiment
+family: spreadlab.recordings.experiment.FileExperiment
 
 data:
   path: null # delimited text, .edf, .bdf, .npy or .wav; or a list or a folder of WAV files

@@ -143,9 +143,9 @@ def _optimized_value(overrides: Sequence[str]) -> float | None:
     cfg = compose(overrides)
     if not cfg.optimized_metric:
         return None
-    from spreadlab.runs.job import plan_job
     from spreadlab.runs.monitoring import optimized_value
     from spreadlab.runs.record import RECORD, read_record
+    from spreadlab.runs.train import plan_job
 
     folder = plan_job(cfg).folder
     return optimized_value(cfg.optimized_metric, read_record(folder / RECORD)["metrics"], folder)

@@ -15,10 +15,12 @@ import torch
 from PIL import Image
 from pytorch_fid import fid_score
 
-from spreadlab.commands import evaluate, scoring, sources
-from spreadlab.commands.pictures import Pictures
+from spreadlab.commands import evaluate
 from spreadlab.data.images import to_unit_range
+from spreadlab.data.pictures import Pictures
 from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.runs import images as sources
+from spreadlab.runs import scoring
 
 FEATURES = 4
 
@@ -37,7 +39,7 @@ def network(row_sums_for_inception, monkeypatch):
         "__call__",
         lambda self, pixels, label: network(to_unit_range(pixels))[0].flatten(1).numpy(),
     )
-    monkeypatch.setattr("spreadlab.commands.statistics.FEATURES", FEATURES)
+    monkeypatch.setattr("spreadlab.metrics.statistics.FEATURES", FEATURES)
     # pytorch-fid passes `disp`, which SciPy is removing.
     sqrtm = scipy.linalg.sqrtm
     monkeypatch.setattr(scipy.linalg, "sqrtm", lambda matrix, disp: (sqrtm(matrix), None))
@@ -99,7 +101,7 @@ def test_other_npz_files_are_refused_and_never_unpickled(arrays, message, capsys
 
 
 def test_memory_does_not_grow_with_the_folder(monkeypatch):
-    monkeypatch.setattr("spreadlab.commands.pictures.BATCH_BYTES", 2**20)
+    monkeypatch.setattr("spreadlab.data.pictures.BATCH_BYTES", 2**20)
     Path("large").mkdir()
     for number in range(60):
         Image.new("RGB", (400, 300), number).save(f"large/{number}.jpg")

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from spreadlab.commands.missing_runs import Plan, Wanted
 from spreadlab.commands.tables import main
 from spreadlab.errors import InputError, SpreadlabError
 from spreadlab.report import arms
+from spreadlab.report.missing_runs import Plan, Wanted
 from spreadlab.report.records import SCALES, read_results
 from spreadlab.report.views import Arm
 from spreadlab.report.writing import ITEMS
@@ -118,7 +118,7 @@ def test_a_record_is_kept_while_the_sweep_still_runs(monkeypatch):
             train(compose(Wanted(arm, "demo", 0, arm.overrides).arguments))
 
     stand_in = SimpleNamespace(Popen=lambda _: Sweep(), TimeoutExpired=TimeoutError)
-    monkeypatch.setattr("spreadlab.commands.missing_runs.subprocess", stand_in)
+    monkeypatch.setattr("spreadlab.report.missing_runs.subprocess", stand_in)
     plan.complete()
     assert kept_at_each_wait == [0, 1]
 

@@ -9,9 +9,10 @@ import yaml
 from PIL import Image
 
 import spreadlab
-from spreadlab.commands import evaluate, sample, sources
+from spreadlab.commands import evaluate, sample
 from spreadlab.data.images import to_pixels
 from spreadlab.delta_vae.reopening import reopen_vae
+from spreadlab.runs import images as sources
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import train
 

@@ -6,7 +6,7 @@ from spreadlab.data.binary import load_binary_array
 from spreadlab.errors import InputError
 from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.identity import differences, settings_of
-from spreadlab.runs.job import plan_job
+from spreadlab.runs.train import plan_job
 
 COLOUR = np.random.RandomState(0).randint(256, size=(30, 6, 8, 3)).astype(np.uint8)
 GREY = COLOUR[:, :, :6, :1]

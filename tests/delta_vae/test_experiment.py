@@ -12,7 +12,7 @@ from spreadlab.errors import InputError
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs.config import compose
 from spreadlab.runs.identity import settings_of
-from spreadlab.runs.presets import flatten
+from spreadlab.runs.record import flatten
 from spreadlab.runs.train import train
 
 MNIST = {

@@ -5,7 +5,8 @@ import spreadlab
 from spreadlab.delta_vae import MixtureSampler, MLPAutoencoder, PriorSampler
 from spreadlab.delta_vae.averaging import WeightAverage
 from spreadlab.errors import InputError
-from spreadlab.runs.config import build, compose, options_of
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose, options_of
 from spreadlab.runs.train import train
 
 SHEAR = torch.tensor([[1.0, 0.0], [0.8, 0.3]]).double()

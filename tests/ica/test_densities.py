@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from spreadlab.ica.densities import fit_densities, summarise
-from spreadlab.ica.gaussianity import departure
-from spreadlab.ica.likelihood import evaluate, solve_hessian
-from spreadlab.ica.score_matching import match_score
+from spreadlab.ica.estimator.densities import fit_densities, summarise
+from spreadlab.ica.estimator.gaussianity import departure
+from spreadlab.ica.estimator.likelihood import evaluate, solve_hessian
+from spreadlab.ica.estimator.score_matching import match_score
 
 
 def learn(sources):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spreadlab.ica.outliers import find_outliers
+from spreadlab.ica.estimator.outliers import find_outliers
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,11 +3,12 @@ import json
 import pytest
 import torch
 
-from spreadlab.commands.missing_runs import Wanted
 from spreadlab.delta_vae import DeltaVAE
 from spreadlab.report.best import CELEBA, CONTESTS
+from spreadlab.report.missing_runs import Wanted
 from spreadlab.report.writing import write_report
-from spreadlab.runs.config import build, compose, compose_choices
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose, compose_choices
 from spreadlab.runs.identity import overrides_of, settings_of
 
 

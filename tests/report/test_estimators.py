@@ -3,10 +3,11 @@ import json
 import pandas as pd
 import pytest
 
-from spreadlab.commands.missing_runs import Plan, Wanted
 from spreadlab.report.estimators import ANNEALED, COMPARISONS, LINEAR, PAPERS_NET, VIMCO
+from spreadlab.report.missing_runs import Plan, Wanted
 from spreadlab.report.writing import write_report
-from spreadlab.runs.config import build, compose, compose_choices
+from spreadlab.runs.building import build
+from spreadlab.runs.config import compose, compose_choices
 from spreadlab.runs.identity import overrides_of, settings_of
 from spreadlab.vimco.module import check_estimator
 

@@ -4,9 +4,9 @@ import shutil
 import pandas as pd
 import pytest
 
-from spreadlab.commands.missing_runs import Plan
 from spreadlab.commands.report import main
 from spreadlab.errors import InputError
+from spreadlab.report.missing_runs import Plan
 from spreadlab.report.writing import ITEMS, SIGNATURE, write_report
 
 

@@ -5,10 +5,10 @@ import torch
 
 from spreadlab.commands.errors import reporting_errors
 from spreadlab.errors import InputError
+from spreadlab.runs.checks import LIMITS, UNLIMITED, limit_of, require_within_limits
 from spreadlab.runs.config import as_dict, compose
-from spreadlab.runs.job import plan_job
-from spreadlab.runs.limits import LIMITS, UNLIMITED, limit_of, require_within_limits
-from spreadlab.runs.presets import flatten
+from spreadlab.runs.record import flatten
+from spreadlab.runs.train import plan_job
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 

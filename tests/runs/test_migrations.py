@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import spreadlab
-from spreadlab.commands.sources import data_of
 from spreadlab.errors import InputError
 from spreadlab.report.records import read_results
 from spreadlab.runs.config import compose
 from spreadlab.runs.identity import differences, settings_of
+from spreadlab.runs.images import data_of
 from spreadlab.runs.train import FinishedRun, train
 
 FIXTURE = Path(__file__).with_name("format_1")

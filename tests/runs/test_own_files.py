@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import spreadlab
-from spreadlab.commands import evaluate, sample, sources
+from spreadlab.commands import evaluate, sample
 from spreadlab.errors import InputError
+from spreadlab.runs import images as sources
 from spreadlab.runs.config import as_dict, compose, options_of, searching
 from spreadlab.runs.identity import shareable_settings
 from spreadlab.runs.train import train

@@ -5,8 +5,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from spreadlab.runs.config import compose
-from spreadlab.runs.paths import quote_paths
+from spreadlab.runs.config import compose, quote_paths
 
 NAMES = ["données.csv", "rec,v2.csv", "scan (1)", "2024_01", "1.10", "1e3", "true", "Ann's", "a=b"]
 

@@ -14,8 +14,7 @@ import spreadlab
 from spreadlab.data.batches import BatchStream
 from spreadlab.errors import InputError
 from spreadlab.runs.config import compose
-from spreadlab.runs.job import plan_job
-from spreadlab.runs.train import train
+from spreadlab.runs.train import plan_job, train
 from spreadlab.training.launch import cluster_environment
 
 # What torchrun starts: a sweep, in which each rank notes what it ended with and what it scored.

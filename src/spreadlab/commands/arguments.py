@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from spreadlab.runs.validation import MAX_SEED
+from spreadlab.runs.checks import MAX_SEED
 
 MOST_IMAGES = 100_000
 

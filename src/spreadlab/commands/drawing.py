@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from spreadlab.commands import sources
-from spreadlab.commands.pictures import Pictures
 from spreadlab.data.images import to_pixels, to_unit_range
+from spreadlab.data.pictures import Pictures
 from spreadlab.delta_vae import Autoencoder
 from spreadlab.delta_vae.interpolation import interpolate_codes
 from spreadlab.errors import InputError
 from spreadlab.grids import save_grid, save_pairs
 from spreadlab.inference import reconstruct
+from spreadlab.runs import images as sources
 from spreadlab.runs.loading import Run
 from spreadlab.training.devices import choose_hardware
 

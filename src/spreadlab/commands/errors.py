@@ -10,9 +10,9 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import OmegaConfBaseException
 
 from spreadlab.errors import SpreadlabError, show_progress
+from spreadlab.runs.checks import unknown_key
 from spreadlab.runs.config import as_dict, compose
-from spreadlab.runs.presets import flatten
-from spreadlab.runs.validation import unknown_key
+from spreadlab.runs.record import flatten
 
 OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")  # PyTorch's words: CPU and CUDA
 

@@ -58,6 +58,6 @@ def main(argv: list[str] | None = None) -> None:
     request = parser().parse_args(argv)
     with reporting_errors("Interrupted.", progress=sys.stderr):
         # Imported late, so that --help does not wait seconds for it.
-        from spreadlab.commands.scoring import score
+        from spreadlab.runs.scoring import score
 
         print(json.dumps(score(request), indent=2))

@@ -10,7 +10,7 @@ import logging
 from spreadlab.commands.errors import reporting_errors
 from spreadlab.errors import SpreadlabError
 from spreadlab.runs.config import as_dict, compose, options_of, searching
-from spreadlab.runs.presets import flatten
+from spreadlab.runs.record import flatten
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def main() -> None:
 
 def prepare(overrides: list[str], features: bool = True) -> None:
     """Prepare each experiment. A failure, such as a blocked download, does not stop the others."""
-    from spreadlab.runs.job import plan_job  # slow, so imported late for the sake of --help
+    from spreadlab.runs.train import plan_job  # slow, so imported late for the sake of --help
 
     failures: dict[str, list[str]] = {}
     for name, arguments in _experiments(overrides).items():

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from spreadlab.commands.arguments import user_path, whole_number
 from spreadlab.commands.errors import reporting_errors
-from spreadlab.commands.missing_runs import Plan, Wanted
 from spreadlab.errors import InputError
 from spreadlab.report.arms import GPU_CHECK
+from spreadlab.report.missing_runs import Plan, Wanted
 from spreadlab.report.records import SCALES
 from spreadlab.report.writing import ITEMS, write_report
-from spreadlab.runs.validation import MAX_SEED
+from spreadlab.runs.checks import MAX_SEED
 
 RESULTS, DEMO_RESULTS = Path("results"), Path("runs/demo-results")
 

@@ -13,8 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from spreadlab.commands.errors import reporting_errors
 from spreadlab.commands.help import help_text
 from spreadlab.errors import SpreadlabError
-from spreadlab.runs.config import CONFIG_MODULE, CONFIG_NAME, compose, searching
-from spreadlab.runs.paths import quote_paths
+from spreadlab.runs.config import CONFIG_MODULE, CONFIG_NAME, compose, quote_paths, searching
 from spreadlab.runs.record import RECORD
 from spreadlab.training.signals import Interrupted, pass_on_to_submitit
 

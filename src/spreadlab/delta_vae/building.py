@@ -13,7 +13,7 @@ from spreadlab.delta_vae.samplers import Sampler
 from spreadlab.delta_vae.schedule import Phase, Schedule
 from spreadlab.errors import InputError, require_non_negative
 from spreadlab.modes import measuring
-from spreadlab.runs.config import build, build_optimiser, naming_keys
+from spreadlab.runs.building import build, build_optimiser, naming_keys
 from spreadlab.spread import IdentityMap, InjectiveMap, Noise
 from spreadlab.training.devices import Hardware
 

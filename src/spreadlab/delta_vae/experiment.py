@@ -17,9 +17,8 @@ from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.errors import require_choice, require_count
 from spreadlab.metrics.copies import check_copies
 from spreadlab.metrics.sharpness import sharpness
-from spreadlab.runs.config import build
+from spreadlab.runs.building import build, load_images
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.inputs import load_images
 from spreadlab.training.devices import Hardware
 from spreadlab.training.fit import Training
 

@@ -13,7 +13,7 @@ from spreadlab.ica.module import EMModule
 from spreadlab.ica.peers import PEERS
 from spreadlab.ica.pictures import save_error_curve
 from spreadlab.ica.scoring import amari_distance, relative_error
-from spreadlab.runs.config import build, naming_keys
+from spreadlab.runs.building import build, naming_keys
 from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.training.devices import Hardware
 from spreadlab.training.fit import Training

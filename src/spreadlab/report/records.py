@@ -9,8 +9,7 @@ from typing import Any
 
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
-from spreadlab.runs.presets import flatten
-from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, file_beside, read_record
+from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, file_beside, flatten, read_record
 from spreadlab.training.history import HISTORY
 
 SCALES = ("paper", "medium", "small", "demo")  # largest first

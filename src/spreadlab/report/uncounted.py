@@ -8,8 +8,7 @@ from spreadlab.report.records import Record
 from spreadlab.report.sweeps import ABSENT, Settings, Sweep, comparable, describe, naming_keys
 from spreadlab.report.tables import Table
 from spreadlab.runs.identity import settings_in
-from spreadlab.runs.presets import flatten
-from spreadlab.runs.record import CONFIG
+from spreadlab.runs.record import CONFIG, flatten
 
 KIND = ("experiment", "scale")
 

@@ -1,10 +1,12 @@
 """Composing the Hydra configuration, and building objects from it."""
 
 import inspect
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,18 +16,36 @@ import platformdirs
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import InstantiationException
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from spreadlab.errors import InputError
-from spreadlab.runs.paths import quote_paths
-from spreadlab.runs.presets import ConfigFile, apply_presets, flatten, locate
+from spreadlab.runs.building import locate
+from spreadlab.runs.record import flatten
 
 CONFIG_MODULE = "spreadlab.conf"
 CONFIG_NAME = "config"
 
+PRESET_GROUPS = ("recipe", "scale", "experiment")
+
 Read = TypeVar("Read")
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """A config file. Its `content` is nested from the config's root, whatever its package."""
+
+    group: str
+    name: str
+    shipped: bool
+    content: dict[str, Any]
+
+    def settings_at(self, scale: str) -> dict[str, Any]:
+        own = {key: value for key, value in self.content.items() if key not in ("scales", "hydra")}
+        return flatten(own) | flatten(self.content.get("scales", {}).get(scale) or {})
+
 
 OmegaConf.register_new_resolver(
     "user_cache", lambda: platformdirs.user_cache_dir("spreadlab"), replace=True
@@ -84,53 +104,6 @@ def compose_choices(choices: Mapping[str, object]) -> DictConfig:
 def make_importable(folders: Iterable[str]) -> None:
     """Let a user's classes be found in or beside the folder of their config files."""
     sys.path.extend(folder for folder in folders if folder not in sys.path)
-
-
-def build(section: DictConfig | dict[str, Any], **offered: object) -> Any:
-    """Call a section's `_target_` with its keys, and with those of `offered` that it takes."""
-    target = locate(section["_target_"])
-    takes = inspect.signature(target).parameters
-    arguments = {k: v for k, v in offered.items() if k in takes or k == "_partial_"}
-    name = section._get_full_key(None) if isinstance(section, DictConfig) else ""
-    given = [str(key) for key in section if not str(key).startswith("_")]
-    if not any(argument.kind is argument.VAR_KEYWORD for argument in takes.values()):
-        for key in set(given) - takes.keys():
-            raise InputError(f"{target.__name__} has no argument {key}. Remove {name}.{key}.")
-    try:
-        return hydra.utils.instantiate(section, _convert_="all", **arguments)
-    except InstantiationException as error:
-        cause = error.__cause__ or error
-    if isinstance(cause, TypeError) and (missing := re.search("missing .*: (.*)", str(cause))):
-        raise InputError(f"{target.__name__} needs {missing[1]}. Add it to the file for {name}.")
-    with naming_keys(name, given):
-        raise cause
-
-
-def build_optimiser(section: DictConfig) -> Callable[..., Any]:
-    """Return a function that builds the section's optimiser from parameters and `lr`.
-
-    It is tried once here, so that wrong settings fail early.
-    """
-    import torch  # --help need not wait for this
-
-    factory = build(section, _partial_=True)
-    try:
-        factory([torch.zeros(1, 1, requires_grad=True)], lr=1e-3)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The optimiser's settings are wrong: {error}.") from None
-    return factory
-
-
-@contextmanager
-def naming_keys(section: str, keys: Iterable[Any]) -> Iterator[None]:
-    """Add the config section to an argument in an error: "sigma is 0" to "spread.sigma is 0"."""
-    try:
-        yield
-    except InputError as error:
-        if section:
-            pattern = rf"(?<![\w.])({'|'.join(map(re.escape, keys))})(?= is | has )"
-            error.args = (re.sub(pattern, rf"{section}.\1", str(error), count=1),)
-        raise
 
 
 def as_dict(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
@@ -214,3 +187,78 @@ def _config_loader() -> Iterator[Any]:
         else hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3")
     ):
         yield GlobalHydra.instance().config_loader()
+
+
+def apply_presets(cfg: DictConfig, files: Sequence[ConfigFile], typed: Collection[str]) -> None:
+    """Apply the two rules to Hydra's merge in `cfg`. Keys `typed` on the command line are kept."""
+    parts = {file.group for file in files} - set(PRESET_GROUPS)
+    settings: dict[str, Any] = {}
+    users_keys: set[str] = set()
+    for file in files:
+        is_preset = file.shipped and file.group in PRESET_GROUPS
+        for key, value in file.settings_at(cfg.scale).items():
+            in_part = key.partition(".")[0] in parts
+            if not (is_preset and in_part and (key not in settings or key in users_keys)):
+                settings[key] = value
+                users_keys |= set() if file.shipped else {key}
+
+    cfg.pop("scales", None)
+    for key in [key for key in settings if key not in typed]:
+        OmegaConf.update(cfg, key, settings[key], merge=False)
+    for part in parts & cfg.keys():
+        is_users_class = f"{part}._target_" in users_keys
+        takes = inspect.signature(locate(cfg[part]._target_)).parameters if is_users_class else None
+        for name, value in cfg[part].items_ex(resolve=False):
+            key = f"{part}.{name}"
+            if key in typed or key in users_keys or isinstance(value, DictConfig):
+                continue
+            if key not in settings or (takes is not None and name not in takes):
+                del cfg[part][name]
+
+
+PATH_KEYS = r"[\w.]+\.(?:path|root)|[\w.]+_dir|[\w.]*fid\.\w*weights|model\.fitted"
+PATH_OVERRIDE = re.compile(rf"(\+*(?:{PATH_KEYS})=)(.+)", re.DOTALL)
+
+
+def quote_paths(words: Iterable[str], sweep: bool = False) -> list[str]:
+    """Return the arguments, with quotes around each path that Hydra would refuse or misread.
+
+    In a `sweep`, commas separate several paths, unless the whole value is the name of a file.
+
+    >>> quote_paths(["data.path=2024_01", "run_dir=a,b", "data.root=data", "seed=1_0"])
+    ["data.path='2024_01'", "run_dir='a,b'", 'data.root=data', 'seed=1_0']
+    >>> quote_paths(["data.path=données.csv,b.csv"], sweep=True)
+    ["data.path='données.csv',b.csv"]
+    """
+    return [
+        match[1] + _quote_value(match[2], sweep) if (match := PATH_OVERRIDE.fullmatch(w)) else w
+        for w in words
+    ]
+
+
+def quoted(text: str) -> str:
+    """Quote and escape `text`, so that Hydra reads it literally."""
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # escape any interpolation
+    return QuotedString(literal, Quote.single).with_quotes()
+
+
+def _quote_value(text: str, sweep: bool) -> str:
+    expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for a name such as "~draft")
+    if expanded.startswith("~"):
+        return _quote_value(f"./{text}", sweep)
+    try:
+        value: object = OverridesParser.create().parse_overrides([f"key={text}"])[0].value()
+    except HydraException as error:
+        value = error
+    is_read_as_written = isinstance(value, str | int | float) and str(value) == text
+    if text == "null" or (is_read_as_written and "${" not in text):
+        return text
+    if os.path.lexists(expanded):
+        return quoted(text)
+    if isinstance(value, str | list):  # in Hydra's quotes or escapes, an interpolation, or a list
+        return text
+    if sweep and "," in text:
+        if not isinstance(value, HydraException) and re.search(r"""['"(\[\\]""", text):
+            return text  # already in Hydra's sweep syntax
+        return ",".join(_quote_value(name, sweep=False) for name in text.split(","))
+    return quoted(text)

@@ -1,15 +1,16 @@
 """A run's identity: the settings that affect its result, and the name derived from them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
 from spreadlab.files import digest
 from spreadlab.runs.config import as_dict, compose_choices
-from spreadlab.runs.migrations import migrate_settings
-from spreadlab.runs.presets import flatten
+from spreadlab.runs.migrations import migrate_settings, without_added_defaults
+from spreadlab.runs.record import flatten
 
 # These keys give file locations, logging and hardware. Every other key is a setting of the run.
 KEYS_OUTSIDE_IDENTITY = (
@@ -102,3 +103,21 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, tup
 def _plain(value: Any) -> Any:
     """Turn a whole float into an int, so that 1 and 1.0 give a run the same name."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+# Everything that a first stage's weights depend on. Runs that agree on it share them.
+SECTIONS = ("seed", "data", "model", "schedule", "first_stage", "optimiser", "trainer")
+
+
+def stage_settings(config: dict[str, Any]) -> dict[str, Any]:
+    settings = settings_in({key: config[key] for key in SECTIONS if key in config})
+    settings["schedule"]["epochs"] = settings["first_stage"]["epochs"]
+    return without_added_defaults(settings)
+
+
+def stage_folder(
+    run_folder: Path, config: dict[str, Any], fingerprints: Mapping[str, str], data_name: str
+) -> Path:
+    stages = Path(str(config["stages_dir"] or run_folder.absolute().parent / "stages"))
+    identity = digest([stage_settings(config), {"data": fingerprints["data"]}])[:8]
+    return stages.expanduser() / f"{data_name}-{config['scale']}-seed{config['seed']}-{identity}"

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping, require_entries
 from spreadlab.parts import ForeignPart, rebuild
-from spreadlab.runs.config import build, make_importable
+from spreadlab.runs.building import build
+from spreadlab.runs.config import make_importable
 from spreadlab.runs.directory import read_config
-from spreadlab.runs.identity import settings_in
+from spreadlab.runs.identity import settings_in, stage_folder
 from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, read_record
-from spreadlab.runs.stages import stage_folder
 from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint, naming_misfits
 
 

@@ -29,9 +29,11 @@ TRAINING_SETTINGS = {
 }
 ADDED_SETTINGS = TRAINING_SETTINGS | {
     "averaging.power": None,
+    "data.bad_times": [],
     "data.binary": True,
     "data.decimal": None,
     "data.rate": None,
+    "data.skip_rows": None,
     "estimator._target_": "spreadlab.vimco.AlphaVIMCO",
     "estimator.centre_weights": False,
     "estimator.control_variate": "geometric",
@@ -39,6 +41,7 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
     "fid.prior": True,
     "likelihood.test": True,
     "model.fitted": None,
+    "model.highpass": None,
     "model.remove": [],
     "sampler._target_": "spreadlab.delta_vae.PriorSampler",
     "schedule.alpha_epochs": None,
@@ -54,15 +57,21 @@ ADDED_MEASUREMENTS = (
     "likelihood.validation_images",
 )
 ADDED_FINGERPRINTS = ("file", "DINO weights")
-RENAMED_LOADERS = {"spreadlab.data.binary.load_binary_array": "spreadlab.data.load_array"}
+RENAMED = {
+    "spreadlab.data.binary.load_binary_array": "spreadlab.data.load_array",
+    "spreadlab.ica.file_experiment.FileExperiment": (
+        "spreadlab.recordings.experiment.FileExperiment"
+    ),
+}
 
 
 def migrate_settings(stored: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
     """Add to a stored run's flat settings the keys of `current` that did not exist then."""
     added = ADDED_SETTINGS | {key: current.get(key) for key in ADDED_MEASUREMENTS}
-    if loader := RENAMED_LOADERS.get(stored.get("data._target_", "")):
-        stored = stored | {"data._target_": loader}
-    return {key: value for key, value in added.items() if key in current} | stored
+    renamed = {
+        k: RENAMED[stored[k]] for k in ("family", "data._target_") if stored.get(k) in RENAMED
+    }
+    return {key: value for key, value in added.items() if key in current} | stored | renamed
 
 
 def migrate_data(section: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import EarlyStopping
 
 from spreadlab.errors import InputError, require_choice
-from spreadlab.runs.config import build
+from spreadlab.runs.building import build
 from spreadlab.runs.experiment import Experiment
 from spreadlab.training.fit import Training
 from spreadlab.training.history import HISTORY

@@ -1,5 +1,6 @@
 """Running a configuration: training, evaluating and writing the record."""
 
+import copy
 import logging
 import os
 import time
@@ -15,28 +16,56 @@ from pytorch_lightning.loggers import Logger
 
 from spreadlab.errors import InputError
 from spreadlab.files import write_json
-from spreadlab.runs.config import as_dict, build
+from spreadlab.runs.building import build, locate
+from spreadlab.runs.checks import validate
+from spreadlab.runs.config import as_dict, compose_choices
 from spreadlab.runs.directory import claim
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.identity import settings_of, shareable_settings
-from spreadlab.runs.job import Job, plan_job
+from spreadlab.runs.identity import (
+    overrides_of,
+    run_name,
+    settings_of,
+    shareable_settings,
+    stage_folder,
+    stage_settings,
+)
 from spreadlab.runs.migrations import RECORD_FORMAT
 from spreadlab.runs.monitoring import build_callbacks, check_optimized_metric
-from spreadlab.runs.record import RECORD, SAMPLER, code_provenance, read_record
-from spreadlab.runs.stages import stage_folder, stage_settings
+from spreadlab.runs.record import RECORD, RUNS, SAMPLER, code_provenance, read_record
 from spreadlab.training.checkpoints import (
     checkpoint_path,
     checkpoints_in,
     load_checkpoint,
     save_checkpoint,
 )
+from spreadlab.training.devices import Hardware, choose_hardware
 from spreadlab.training.distributed import on_rank_zero, rank
 from spreadlab.training.fit import Training, fit, try_out
 from spreadlab.training.history import write_history
-from spreadlab.training.launch import cluster_environment, launch, process_group
+from spreadlab.training.launch import cluster_environment, count_ranks, launch, process_group
 from spreadlab.training.loggers import RunLogger, log_history, log_pictures
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    cfg: DictConfig
+    overrides: dict[str, Any]
+    folder: Path
+    world_size: int
+
+    def hardware(self) -> Hardware:
+        trainer, environment = self.cfg.trainer, self.world_size > 1 and cluster_environment()
+        return choose_hardware(
+            **{key: trainer[key] for key in ("accelerator", "precision", "compile", "capture")},
+            world_size=self.world_size,
+            local_rank=environment.local_rank() if environment else 0,
+        )
+
+    def experiment(self) -> Experiment:
+        """Check the inputs, and build the family's parts on this process's device."""
+        return locate(self.cfg.family)(self.cfg, self.hardware())
 
 
 @dataclass(frozen=True)
@@ -197,3 +226,20 @@ def _log_result(logger: Logger | None, record: dict[str, Any], folder: Path) -> 
     elif logger:
         logger.log_metrics(record["metrics"], step)
         logger.finalize("success")
+
+
+def plan_job(cfg: DictConfig) -> Job:
+    defaults = compose_choices(cfg.choices)
+    validate(cfg, defaults)
+    cfg = copy.deepcopy(cfg)
+    world_size = count_ranks(cfg.trainer)
+    if not locate(cfg.family).uses_gradients:
+        if world_size > 1:
+            raise InputError(f"{cfg.experiment} runs in one process. Leave out trainer=ddp.")
+        if "optimiser" in cfg or cfg.trainer.gradient_clip_val:
+            raise InputError(f"{cfg.experiment} takes no optimiser and no gradient clipping.")
+    overrides = overrides_of(cfg, defaults)
+    name = run_name(cfg.experiment, cfg.scale, cfg.seed, overrides)
+    folder = Path(str(cfg.run_dir or RUNS / name)).expanduser()
+    cfg.run_dir = str(folder).replace("${", r"\${")  # for the loggers
+    return Job(cfg, overrides, folder, world_size)

@@ -11,9 +11,8 @@ from spreadlab.data.images import fixed_subset
 from spreadlab.data.modules import ImageDataModule, require_two_a_rank
 from spreadlab.errors import require_count, require_fraction
 from spreadlab.grids import save_samples
-from spreadlab.runs.config import build, build_optimiser, naming_keys
+from spreadlab.runs.building import build, build_optimiser, load_images, naming_keys
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.inputs import load_images
 from spreadlab.training.devices import Hardware
 from spreadlab.training.fit import Training
 from spreadlab.vimco.belief_net import SigmoidBeliefNet

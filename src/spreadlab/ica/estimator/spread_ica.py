@@ -1,0 +1,230 @@
+"""`SpreadICA`: a scikit-learn transformer that separates independent sources of any density."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm import tqdm
+
+from spreadlab.ica.estimator.densities import FINEST_SIGMA
+from spreadlab.ica.estimator.differences import unmix_differences
+from spreadlab.ica.estimator.gaussianity import find_gaussian_sources
+from spreadlab.ica.estimator.likelihood import sources_of
+from spreadlab.ica.estimator.outliers import find_outliers
+from spreadlab.ica.estimator.unmixing import Unmixer
+from spreadlab.ica.estimator.whitening import Rows, fit_whitening
+from spreadlab.ica.mixture import Matrix
+
+MOST_NAMED = 20  # rows or sources that one warning lists
+
+
+class OutlierWarning(UserWarning):
+    """A few rows lie so far from the others that they were left out of the fit."""
+
+
+class GaussianSourcesWarning(UserWarning):
+    """Some sources are so near Gaussian that they may be any mixture of one another."""
+
+
+class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Independent component analysis that learns each source's density.
+
+    This is a scikit-learn transformer. Sources may have light or heavy tails, skew or several
+    modes. They come out with unit variance and positive skew, the strongest first. Rows that look
+    like glitches or placeholders are left out, both of the fit and of that scaling and ordering.
+
+    Arguments:
+        n_components: The number of sources. None is the rank of the data, not counting directions
+            that hold only rounding error.
+        random_state: The seed or generator of the starting point.
+        sigma: The size of the spread, relative to a source's mean absolute deviation. No finer
+            detail of a density is learned. Less than 0.003 counts as 0.003.
+        tol: The fit stops when no entry of the relative gradient, scaled by its curvature, is
+            larger than this.
+        max_iter: The most quasi-Newton iterations in all.
+        verbose: Whether to show a progress bar, when standard error is a terminal.
+
+    Attributes:
+        components_: The unmixing matrix, from centred data to sources, (n_components, n_features).
+        mixing_: The mixing matrix, from sources to centred data, (n_features, n_components).
+        mean_: The mean of the data, (n_features,).
+        kurtosis_: Each source's excess kurtosis, (n_components,).
+        outliers_: The indices, from 0, of the rows that were left out. An `OutlierWarning` lists
+            them.
+        gaussian_sources_: The indices, from 0, of the sources that are too near Gaussian to be told
+            apart. A `GaussianSourcesWarning` lists them.
+        differenced_: Whether the fit was made on the differences between neighbouring rows.
+        n_iter_: The number of iterations taken.
+        converged_: Whether the fit converged.
+        history_: A dict of progress for each time that the densities were fitted.
+
+    >>> rng = np.random.default_rng(0)
+    >>> sources = np.c_[rng.laplace(size=5000), rng.uniform(size=5000)]
+    >>> found = SpreadICA(random_state=0).fit_transform(sources @ [[1, 0.5], [0.8, 1]])
+    >>> bool(abs(np.corrcoef(found.T, sources.T)[:2, 2:]).max(axis=1).min() > 0.999)
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "random_state": ["random_state"],
+        "sigma": [Interval(Real, 0, None, closed="neither")],
+        "tol": [Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        *,
+        sigma: float = 0.01,
+        tol: float = 1e-4,
+        max_iter: int = 2000,
+        verbose: bool = False,
+    ):
+        self.n_components = n_components
+        self.random_state = random_state
+        self.sigma = sigma
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Learn the unmixing matrix from observations.
+
+        Arguments:
+            X: The observations, (n_samples, n_features). Keep a signal's rows in order of time.
+            y: Ignored. It is there for scikit-learn's pipelines.
+
+        Returns:
+            The estimator itself.
+        """
+        self._validate_params()
+        data = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        self.outliers_ = find_outliers(data)
+        rows = np.delete(np.arange(len(data)), self.outliers_)
+        whitening = fit_whitening(data, rows, self.n_components)
+        white = whitening.apply(data, rows)
+        sigma = max(self.sigma, FINEST_SIGMA)
+        random = check_random_state(self.random_state)
+        with tqdm(desc="SpreadICA", disable=None if self.verbose else True) as bar:
+            unmixer = Unmixer(sigma, self.tol, self.max_iter, random, bar)
+            fit = unmixer.unmix(white)
+            better = unmix_differences(white, fit, unmixer)
+        self.differenced_ = better is not None
+        fit = better or fit
+        self.n_iter_, self.converged_ = max(unmixer.iterations, 1), fit.converged
+        self.history_ = unmixer.history
+
+        unmixing, kurtosis = _standardise(fit.unmixing, white)
+        mixing = whitening.inverse @ np.linalg.inv(unmixing)
+        order = np.argsort(-np.linalg.norm(mixing / whitening.scales[:, None], axis=0))
+        self.mean_ = whitening.mean
+        self.components_ = unmixing[order] @ whitening.matrix
+        self.mixing_ = mixing[:, order]
+        self.kurtosis_ = kurtosis[order]
+        self.gaussian_sources_ = find_gaussian_sources(
+            np.diff(source) if self.differenced_ else source
+            for source in sources_of(white, unmixing[order])
+        )
+        self._warn()
+        return self
+
+    def transform(self, X: ArrayLike) -> Matrix:
+        """Separate observations into their sources.
+
+        Arguments:
+            X: The observations, (n_samples, n_features).
+
+        Returns:
+            The sources, (n_samples, n_components).
+        """
+        check_is_fitted(self)
+        data = validate_data(self, X, dtype=np.float64, reset=False)
+        return (data - self.mean_) @ self.components_.T
+
+    def inverse_transform(self, X: ArrayLike) -> Matrix:
+        """Mix sources back into observations. To remove a source, first set its column to zero.
+
+        Arguments:
+            X: The sources, (n_samples, n_components).
+
+        Returns:
+            The observations, (n_samples, n_features).
+        """
+        check_is_fitted(self)
+        return check_array(X, dtype=np.float64) @ self.mixing_.T + self.mean_
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _warn(self) -> None:
+        if len(self.outliers_):
+            warnings.warn(
+                f"Rows {_listed(self.outliers_)} lie far from all the others, as glitches and "
+                "placeholders do, and were left out of the fit.",
+                OutlierWarning,
+                stacklevel=3,
+            )
+        if len(self.gaussian_sources_):
+            warnings.warn(
+                f"Sources {_listed(self.gaussian_sources_)} are too near Gaussian to be told "
+                "apart: each may be any mixture of them. The other sources are not affected.",
+                GaussianSourcesWarning,
+                stacklevel=3,
+            )
+        if not self.converged_:
+            warnings.warn(
+                f"SpreadICA did not converge in {self.n_iter_} iterations. Raise max_iter or tol, "
+                "or ask for fewer components.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+
+def count_components(data: ArrayLike, n_components: int | None = None) -> int:
+    """Count the sources that `SpreadICA(n_components)` would find, without separating them.
+
+    Arguments:
+        data: The observations, (n_samples, n_features).
+        n_components: The number asked for, or None.
+
+    Returns:
+        `n_components` if it is given. Otherwise the rank of the data, not counting directions that
+        hold only rounding error.
+
+    Raises:
+        InputError: If that rank is 0, or less than `n_components`.
+
+    >>> leads = np.random.default_rng(0).laplace(scale=100, size=(500, 2)).round()
+    >>> count_components(np.c_[leads, leads.mean(axis=1).round()])
+    2
+    """
+    values = check_array(data, dtype=np.float64, ensure_min_samples=2)
+    rows = np.delete(np.arange(len(values)), find_outliers(values))
+    return len(fit_whitening(values, rows, n_components).matrix)
+
+
+def _standardise(unmixing: Matrix, white: Matrix) -> tuple[Matrix, Matrix]:
+    """Scale each row to give its source unit variance and positive skew. Also return kurtoses."""
+    factors, kurtosis = np.empty((2, len(unmixing)))
+    for index, source in enumerate(sources_of(white, unmixing)):
+        squares = np.square(source, dtype=float)
+        factors[index] = np.copysign(squares.mean() ** -0.5, squares @ source)
+        kurtosis[index] = np.square(squares).mean() / squares.mean() ** 2 - 3
+    return factors[:, None] * unmixing, kurtosis
+
+
+def _listed(indices: Rows) -> str:
+    more = f" and {len(indices) - MOST_NAMED} more" if len(indices) > MOST_NAMED else ""
+    return f"{(indices[:MOST_NAMED] + 1).tolist()}{more} (counting from 1)"

@@ -1,0 +1,122 @@
+"""The rank of a recording, and the linear map that makes it white."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.stats
+from numpy.typing import NDArray
+
+from spreadlab.errors import InputError
+from spreadlab.ica.estimator.rounding import rounding_variance
+from spreadlab.ica.mixture import Matrix
+
+Rows = NDArray[np.intp]
+
+BLOCK = 8192  # rows handled at once, so that no copy of the whole recording is made
+SAMPLE = 4000  # rows that are enough to tell a channel's rounding or shape
+# Float32 arithmetic leaves errors of about this share of a channel's deviation, in any format.
+LEAST_ERROR = 5e-7
+# A rounding error of half a step in every row has 3 times the usual variance.
+RANK_MARGIN = 4
+SHARED_CORRELATION = 0.5
+NOISE_WEIGHT = 1e-3
+
+
+class Whitening(NamedTuple):
+    """`matrix` (Z, X) maps rows less their `mean` to white data, and `inverse` (X, Z) maps back."""
+
+    mean: Matrix
+    matrix: Matrix
+    inverse: Matrix
+    scales: Matrix  # each channel's standard deviation, or 1 if it is constant
+
+    def apply(self, data: Matrix, rows: Rows) -> Matrix:
+        """Whiten the given rows of `data` (N, X), giving (Z, len(rows)).
+
+        The result is in float32, which is precise enough for white data and halves time and memory.
+        """
+        white = np.empty((len(self.matrix), len(rows)), np.float32)
+        for start in range(0, len(rows), BLOCK):
+            block = data[rows[start : start + BLOCK]] - self.mean
+            white[:, start : start + BLOCK] = self.matrix @ block.T
+        return white
+
+
+def fit_whitening(data: Matrix, rows: Rows, n_components: int | None = None) -> Whitening:
+    """Fit a whitening to the given rows of `data` (N, X), with `n_components` or their full rank.
+
+    The rank counts the directions that vary by more than the values' rounding can explain. Raises
+    `InputError` if it is 0 or less than `n_components`.
+    """
+    mean, scales, correlation = _moments(data, rows)
+    sample = data[choose_rows(rows, SAMPLE)]
+    errors = rounding_errors(sample, scales)
+    variances, axes = np.linalg.eigh(correlation / np.outer(errors, errors))
+    real = variances > RANK_MARGIN * (1 + np.sqrt(len(mean) / len(rows))) ** 2
+    rank = int(real.sum())
+    if rank < (n_components or 1):
+        shape = f"the data ({len(data)} samples of {len(mean)} channels)"
+        if not rank:
+            raise InputError(f"There is nothing to separate: {shape} vary only by their rounding.")
+        raise InputError(
+            f"{n_components} components were asked for, but {shape} have rank {rank}: the other "
+            f"directions hold only rounding. Ask for at most {rank}."
+        )
+    deviations, axes = np.sqrt(variances[real]), axes[:, real]
+    matrix, inverse = (axes / deviations).T / errors, errors[:, None] * axes * deviations
+    weights: Matrix = np.ones(len(mean))
+    if n_components is not None and n_components < rank:
+        weights = _channel_weights(sample, scales, correlation, len(rows))
+    principal = np.linalg.svd(weights[:, None] * inverse, full_matrices=False).Vh[:n_components]
+    return Whitening(
+        mean, principal @ matrix / scales, scales[:, None] * inverse @ principal.T, scales
+    )
+
+
+def rounding_errors(sample: Matrix, scales: Matrix) -> Matrix:
+    """Estimate the standard deviation of each column's rounding error, relative to its scale."""
+    variances = [rounding_variance(channel) for channel in np.ascontiguousarray(sample.T)]
+    return np.hypot(np.sqrt(variances) / scales, LEAST_ERROR)
+
+
+def choose_rows(rows: Rows, most: int) -> Rows:
+    """Choose up to `most` rows, at random with a fixed seed: a stride could match a period."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+
+def _blocks(data: Matrix, rows: Rows) -> Iterator[Matrix]:
+    return (data[rows[start : start + BLOCK]] for start in range(0, len(rows), BLOCK))
+
+
+def _moments(data: Matrix, rows: Rows) -> tuple[Matrix, Matrix, Matrix]:
+    """Return the channels' means, scales and correlations. A constant one's correlations are 0."""
+    first = data[rows[0]]  # taking it off first leaves a constant channel at exactly 0
+    mean = first + sum((block - first).sum(axis=0) for block in _blocks(data, rows)) / len(rows)
+    covariance = np.zeros((len(mean), len(mean)))
+    for block in _blocks(data, rows):
+        block -= mean
+        covariance += block.T @ block / len(rows)
+    scales = np.sqrt(np.diag(covariance))
+    scales = np.where(scales > 0, scales, 1)
+    return mean, scales, covariance / np.outer(scales, scales)
+
+
+def _channel_weights(sample: Matrix, scales: Matrix, correlation: Matrix, count: int) -> Matrix:
+    """Weight each standardised channel, for the choice of which principal components to keep.
+
+    Standardising would raise a dead channel's noise to the level of a source. So a channel that is
+    only weakly correlated with the others keeps its recorded scale, if that is smaller. One that is
+    Gaussian and uncorrelated gets almost no weight.
+    """
+    varies = np.diag(correlation) > 0
+    closest = np.abs(correlation - np.diag(np.diag(correlation))).max(axis=1)
+    shared = closest > SHARED_CORRELATION
+    typical = np.median(scales[shared]) if shared.any() else scales[varies].max()
+    weights = np.where(shared, 1, np.minimum(scales / typical, 1))
+    for channel in np.flatnonzero(varies & (closest < 0.1 + 4 / np.sqrt(count))):
+        if scipy.stats.jarque_bera(sample[:, channel]).pvalue > 1e-4:
+            weights[channel] *= NOISE_WEIGHT
+    return weights

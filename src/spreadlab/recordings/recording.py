@@ -1,0 +1,136 @@
+"""Reading a recording into an array with a row for each sample and a column for each channel."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from spreadlab.errors import InputError
+from spreadlab.recordings.base import (
+    MAX_BYTES,
+    Column,
+    Floats,
+    Indices,
+    RecordingFile,
+    require_upright,
+)
+from spreadlab.recordings.channels import CLOCK_NAME, Choice, choose_channels
+from spreadlab.recordings.formats.delimited import DelimitedFile
+from spreadlab.recordings.formats.edf import EdfFile
+from spreadlab.recordings.formats.npy import NpyFile
+from spreadlab.recordings.formats.wav import WavFiles, wav_files_in
+
+Paths = str | Path | Sequence[str | Path]
+TIME_UNIT = re.compile(r"[ _(\[](m?s|sec)[)\]]?$")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The `samples`, (N, channels), that were read from the chosen `rows` and `channels` of `file`.
+
+    `notices` say what was skipped, left out or assumed.
+    """
+
+    file: RecordingFile
+    channels: list[Column]
+    rows: Indices
+    samples: Floats
+    notices: list[str]
+
+    @classmethod
+    def from_file(
+        cls,
+        file: RecordingFile,
+        columns: Sequence[Choice] | None = None,
+        exclude: Sequence[Choice] = (),
+    ) -> "Recording":
+        channels, notices = choose_channels(file, columns, exclude)
+        is_empty = np.logical_and.reduce([np.isnan(channel.values) for channel in channels])
+        if is_empty.all():
+            file.check(channels[0], np.flatnonzero(is_empty))
+        elif is_empty.any():
+            skipped = file.name_rows(np.flatnonzero(is_empty))
+            notices.append(f"Skipped {skipped}, where no channel has a sample.")
+        rows = np.flatnonzero(~is_empty)
+        samples = np.empty((len(rows), len(channels)))
+        for index, channel in enumerate(channels):
+            file.check(channel, rows)
+            samples[:, index] = channel.values[rows]
+        require_upright(file.path, *samples.shape)
+        return cls(file, channels, rows, samples, file.notices + notices)
+
+    @property
+    def columns(self) -> list[int]:
+        """The channels' columns in the file, counted from 1."""
+        return [channel.number for channel in self.channels]
+
+    @property
+    def rate(self) -> float | None:
+        """The samples per second, if the file states them or has a time column with a unit."""
+        if stated := self.channels[0].rate:
+            return stated
+        for column in self.file.columns:
+            if CLOCK_NAME.fullmatch(column.name) and (unit := TIME_UNIT.search(column.name)):
+                times = column.values[self.rows] / (1000 if unit[1] == "ms" else 1)
+                if np.all(np.diff(times) >= 0) and times[-1] > times[0]:
+                    return float((len(times) - 1) / (times[-1] - times[0]))
+        return None
+
+    def write(self, target: Path, samples: Floats) -> list[str]:
+        """Write a copy of the file with other `samples`. Returns notices about the copy."""
+        return self.file.write(target, self.channels, self.rows, samples)
+
+
+def read_recording(
+    path: Paths,
+    columns: Sequence[Choice] | None = None,
+    exclude: Sequence[Choice] = (),
+    decimal: str | None = None,
+) -> Recording:
+    """Read EDF, BDF, WAV or `.npy` by the file's suffix, and any other file as delimited text.
+
+    `path` may also be a list or a folder of WAV files. `columns` and `exclude` hold names, or
+    numbers from 1. `decimal` is "point" or "comma", for text whose decimal mark is ambiguous.
+    """
+    return Recording.from_file(open_recording(path, decimal), columns, exclude)
+
+
+def open_recording(path: Paths, decimal: str | None = None) -> RecordingFile:
+    """Read every column of a recording, without yet choosing its channels."""
+    parts = find_parts(path)
+    match parts[0].suffix.lower():
+        case ".wav":
+            return WavFiles(parts)
+        case ".npy":
+            return NpyFile(parts[0])
+        case ".edf" | ".bdf":
+            return EdfFile(parts[0])
+    return DelimitedFile(parts[0], decimal)
+
+
+def find_parts(path: Paths) -> list[Path]:
+    """List a recording's files. Only a WAV recording can have more than one."""
+    parts = [Path(p).expanduser() for p in ([path] if isinstance(path, str | Path) else path)]
+    if len(parts) == 1 and (folder := parts[0]).is_dir() and not (parts := wav_files_in(folder)):
+        raise InputError(f"{folder} is a folder with no WAV files. Set data.path to a recording.")
+    for part in parts:
+        if not part.is_file():
+            raise InputError(f"There is no file {part}. Set data.path to your recording.")
+    if not parts or (len(parts) > 1 and any(part.suffix.lower() != ".wav" for part in parts)):
+        raise InputError("data.path takes one recording, or a list of WAV files.")
+    if sum(part.stat().st_size for part in parts) > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB. Use a part of it.")
+    return parts
+
+
+def digest_files(parts: Sequence[Path]) -> str:
+    """Hash the files' content. With several files, also hash their names, which name channels."""
+    digest = hashlib.sha256()
+    for part in parts:
+        with part.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(bytes(Path(part.name)) if len(parts) > 1 else b"")
+    return digest.hexdigest()[:16]
