@@ -39,7 +39,7 @@ def network(row_sums_for_inception, monkeypatch):
         "__call__",
         lambda self, pixels, label: network(to_unit_range(pixels))[0].flatten(1).numpy(),
     )
-    monkeypatch.setattr("spreadlab.metrics.statistics.FEATURES", FEATURES)
+    monkeypatch.setattr("spreadlab.metrics.fid.FEATURES", FEATURES)
     # pytorch-fid passes `disp`, which SciPy is removing.
     sqrtm = scipy.linalg.sqrtm
     monkeypatch.setattr(scipy.linalg, "sqrtm", lambda matrix, disp: (sqrtm(matrix), None))

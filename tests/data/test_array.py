@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from spreadlab.data import load_array
-from spreadlab.data.binary import load_binary_array
+from spreadlab.data.array import load_binary_array
 from spreadlab.errors import InputError
 from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.identity import differences, settings_of

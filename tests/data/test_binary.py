@@ -8,6 +8,7 @@ import pytest
 from torch.hub import download_url_to_file
 
 from spreadlab.data import binary, load_mnist
+from spreadlab.data.array import load_binary_array
 from spreadlab.errors import InputError
 
 ROWS = np.random.RandomState(0).rand(30, 16) < 0.4
@@ -31,11 +32,11 @@ def saved(tmp_path, array):
     ],
 )
 def test_every_way_to_save_the_same_data(tmp_path, variant):
-    data = binary.load_binary_array(saved(tmp_path, variant))
+    data = load_binary_array(saved(tmp_path, variant))
     assert [len(part) for part in data.splits.values()] == [24, 3, 3]
     found = np.concatenate([*data.splits.values()]).reshape(30, 16)
     assert sorted(found.tolist()) == sorted((255 * ROWS).tolist())
-    assert data.fingerprint == binary.load_binary_array(saved(tmp_path, ROWS)).fingerprint
+    assert data.fingerprint == load_binary_array(saved(tmp_path, ROWS)).fingerprint
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_every_way_to_save_the_same_data(tmp_path, variant):
 )
 def test_arrays_that_are_refused(tmp_path, array, message):
     with pytest.raises(InputError, match=message):
-        binary.load_binary_array(saved(tmp_path, array))
+        load_binary_array(saved(tmp_path, array))
 
 
 @pytest.mark.parametrize("length", [0, 3, 200])
@@ -62,7 +63,7 @@ def test_a_file_cut_short(tmp_path, length):
     path = saved(tmp_path, ROWS)
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(InputError, match="not a whole"):
-        binary.load_binary_array(path)
+        load_binary_array(path)
 
 
 def test_the_fixed_binarisation_is_downloaded_once_and_only_if_its_hash_is_right(

@@ -10,7 +10,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from spreadlab.data import load_folder
 from spreadlab.data.decoding import decode_as_stored, decode_picture
-from spreadlab.data.image_files import find_pictures
+from spreadlab.data.pictures import find_pictures
 from spreadlab.errors import InputError
 
 SHAPE = (32, 32, 3)
@@ -191,7 +191,7 @@ def test_a_phones_largest_jpegs_are_decoded_small(size, recwarn):
 
 
 def test_a_jpeg_past_the_limit_is_halved_for_scoring(monkeypatch):
-    monkeypatch.setattr("spreadlab.data.image_files.MOST_PIXELS", 5000)
+    monkeypatch.setattr("spreadlab.data.decoding.MAX_PIXELS", 5000)
     picture(size=(96, 64)).save("large.jpg")
     assert decode_as_stored(Path("large.jpg")).shape == (32, 48, 3)
 

@@ -8,18 +8,15 @@ from sklearn.metrics.pairwise import polynomial_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from spreadlab.data import load_mnist
-from spreadlab.metrics.copies import check_copies, nearest
-from spreadlab.metrics.kernel import kernel_distance
-from spreadlab.metrics.precision_recall import precision_and_recall
-from spreadlab.metrics.sharpness import sharpness
+from spreadlab.metrics.fid import kernel_distance, precision_and_recall
+from spreadlab.metrics.pixels import check_copies, nearest, sharpness
 
 CPU = torch.device("cpu")
 
 
 @pytest.fixture(params=range(3))
 def features(request, monkeypatch):
-    for module in ("kernel", "precision_recall"):
-        monkeypatch.setattr(f"spreadlab.metrics.{module}.ROWS_AT_ONCE", 17)
+    monkeypatch.setattr("spreadlab.metrics.fid.ROWS_AT_ONCE", 17)
     random = np.random.RandomState(request.param)
     return random.randn(60, 5).astype("f4"), (1.5 * random.randn(45, 5) + 0.7).astype("f4")
 

@@ -1,6 +1,5 @@
 """Binary images, for belief nets. They are stored like any others, as the bytes 0 and 255."""
 
-import math
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 
 from spreadlab.data.images import CHUNK, SPLITS, ImageSet, Pixels, fingerprint
 from spreadlab.data.mnist import SIDE, load_fashion_mnist, load_mnist
-from spreadlab.data.npy_files import LEAST_ROWS, open_array, shuffled_rows, split_in_tenths
 from spreadlab.errors import InputError
 from spreadlab.files import lock_for
 
@@ -24,8 +22,6 @@ FIXED_SHA256 = (
 )
 FIXED_COUNTS = (50_000, 10_000, 10_000)
 FIXED_REMEDY = f"Set data.root to a folder that holds {', '.join(FIXED_FILES)}, from {FIXED_URL}."
-MOST_VALUES = 2**31
-MOST_COLUMNS = 2**16
 
 
 def load_binarized_mnist(
@@ -58,15 +54,6 @@ def load_dynamic_mnist(
 
 def load_dynamic_fashion_mnist(root: str | Path, download: bool = True) -> ImageSet:
     return _dynamic(load_fashion_mnist(root, download))
-
-
-def load_binary_array(path: str | Path | None) -> ImageSet:
-    """Load a `.npy` file with one binary example a row. Each held-out split is a fixed tenth."""
-    array, path = open_array(path)
-    rows, columns = _picture_size(array.shape, path)
-    pixels = _binary_bytes(array, path).reshape(len(array), rows, columns, 1)
-    shuffled = pixels[shuffled_rows(len(pixels))]
-    return split_in_tenths(shuffled, path.stem, "split 80/10/10 at random")
 
 
 def require_binary(data: ImageSet) -> None:
@@ -123,29 +110,10 @@ def _read_amat(path: Path) -> Pixels:
         raise damaged from error
     if values.shape[1] != SIDE * SIDE:
         raise damaged
-    return _binary_bytes(values, path).reshape(-1, SIDE, SIDE, 1)
+    return binary_bytes(values, path).reshape(-1, SIDE, SIDE, 1)
 
 
-def _picture_size(shape: tuple[int, ...], path: Path) -> tuple[int, int]:
-    """Choose the rows and columns in which to draw an example. A vector is square if it can be."""
-    sides = [side for side in shape[1:] if side != 1]
-    if len(sides) not in (1, 2) or 0 in sides or shape[0] < LEAST_ROWS:
-        raise InputError(
-            f"{path} has shape {shape}. It needs at least {LEAST_ROWS} examples, "
-            "shaped (N, D) or (N, H, W)."
-        )
-    if math.prod(shape) > MOST_VALUES or math.prod(sides) > MOST_COLUMNS:
-        raise InputError(
-            f"{path} has shape {shape}. The limit is {MOST_COLUMNS:,} values an example and "
-            f"{MOST_VALUES:,} in all."
-        )
-    if len(sides) == 2:
-        return sides[0], sides[1]
-    side = math.isqrt(sides[0])
-    return (side, side) if side * side == sides[0] else (1, sides[0])
-
-
-def _binary_bytes(values: NDArray, path: Path) -> Pixels:
+def binary_bytes(values: NDArray, path: Path) -> Pixels:
     """Convert values that are all 0 or 1, or all 0 or 255, to the bytes 0 and 255."""
     remedy = "Binarise them first, as in numpy.save(FILE, x > 0.5)."
     if values.dtype.kind not in "biuf":

@@ -3,15 +3,19 @@
 import io
 import logging
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, ImageStat
+import torch
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageStat, JpegImagePlugin
+from pillow_heif import register_heif_opener
+from tqdm import tqdm
 
-from spreadlab.data.image_files import UnreadablePicture, opened
 from spreadlab.data.images import Pixels
 from spreadlab.errors import InputError
 
@@ -28,6 +32,22 @@ TURNS = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+register_heif_opener()
+
+SUFFIXES_BY_FORMAT = {
+    "JPEG": (".jpg", ".jpeg", ".jfif"),
+    "PNG": (".png",),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif", ".hif"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm"),
+}
+JPEG_SIGNATURE = b"\xff\xd8\xff"
+MAX_PIXELS = 80_000_000
+MAX_JPEG_PIXELS = 4 * MAX_PIXELS  # a JPEG can be decoded at half its width and height
 
 
 def decode_picture(path: Path, shape: tuple[int, int, int], depth: int = 16) -> Pixels:
@@ -144,3 +164,77 @@ def _opaque(rgba: Image.Image) -> Image.Image:
     if 255 * brightness > LIGHT * cover:
         return on_black
     return Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
+
+
+class UnreadablePicture(InputError):
+    """One file cannot be used as a picture."""
+
+
+@contextmanager
+def opened(path: Path, least_side: int | None = None) -> Iterator[Image.Image]:
+    """Open a picture, and turn any failure while it is open into an `UnreadablePicture`.
+
+    With `least_side`, a large JPEG is decoded at a fraction of its size, which is many times
+    faster. It is not reduced below that side.
+    """
+    try:
+        if not path.is_file():
+            raise UnreadablePicture(
+                f"{path} is a broken link, or not an ordinary file. Replace or move it."
+            )
+        with _open(path) as image:
+            pixels = image.width * image.height
+            if pixels > (limit := MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS):
+                raise _too_large(path, limit)
+            if image.format == "JPEG":
+                side = min(image.size) // (2 if pixels > MAX_PIXELS else 1)
+                image.draft(None, 2 * (min(side, least_side or side),))
+            if image.mode in ("I", "F"):
+                raise UnreadablePicture(
+                    f"{path} has signed or 32-bit pixels, whose range is unknown. "
+                    "Save it as a PNG with 8 or 16 bits."
+                )
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large(path, MAX_PIXELS) from None
+    except PermissionError:
+        raise UnreadablePicture(f"{path} may not be read. Change its permissions.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
+        raise UnreadablePicture(f"{path} is not a readable image. Replace or move it.") from error
+
+
+@contextmanager
+def listing_unreadable(files: Sequence[Path]) -> Iterator[None]:
+    """If one of `files` proves unreadable, check them all and name every bad one in one error."""
+    # Pillow warns of a size that `opened` goes on to refuse.
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        try:
+            yield
+        except UnreadablePicture as first:
+            log.warning("%s Checking the other images.", first)
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                faults = tqdm(pool.map(_fault, files), "Checking", len(files), disable=None)
+                raise InputError("\n".join(filter(None, faults)) or str(first)) from None
+
+
+def _fault(path: Path) -> str | None:
+    try:
+        with opened(path, least_side=1) as image:
+            image.load()
+    except UnreadablePicture as error:
+        return str(error)
+    return None
+
+
+def _open(path: Path) -> Image.Image:
+    with path.open("rb") as file:
+        is_jpeg = file.read(len(JPEG_SIGNATURE)) == JPEG_SIGNATURE
+    if is_jpeg:  # `Image.open` would refuse a phone's 200 megapixels
+        return JpegImagePlugin.JpegImageFile(path)
+    return Image.open(path, formats=list(SUFFIXES_BY_FORMAT))
+
+
+def _too_large(path: Path, limit: int) -> UnreadablePicture:
+    return UnreadablePicture(f"{path} has more than {limit:,} pixels. Shrink or move it.")

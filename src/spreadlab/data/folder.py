@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from spreadlab.data.cache import cached_images, read_cache
-from spreadlab.data.decoding import decode_picture, inspect_pictures
-from spreadlab.data.image_files import find_pictures, listing_unreadable
+from spreadlab.data.decoding import decode_picture, inspect_pictures, listing_unreadable
 from spreadlab.data.images import SPLITS, ImageSet, Pixels, first_occurrences
+from spreadlab.data.pictures import find_pictures
 from spreadlab.errors import InputError, require_count
 from spreadlab.files import digest
 

@@ -1,5 +1,8 @@
 """A folder's pictures for the commands, read a batch at a time and never written to disk."""
 
+import logging
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,10 +10,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from spreadlab.data.decoding import decode_as_stored, decode_picture, inspect_pictures
-from spreadlab.data.image_files import find_pictures, listing_unreadable
+from spreadlab.data.decoding import (
+    SUFFIXES_BY_FORMAT,
+    decode_as_stored,
+    decode_picture,
+    inspect_pictures,
+    listing_unreadable,
+)
 from spreadlab.data.images import Pixels
+from spreadlab.errors import InputError
 
+log = logging.getLogger(__name__)
+
+SUFFIXES = {suffix for suffixes in SUFFIXES_BY_FORMAT.values() for suffix in suffixes}
+SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
+RUN_MARKER = "fingerprints.json"  # marks run directories, whose pictures are not data
 BATCH_BYTES = 2**26
 
 
@@ -57,3 +71,36 @@ class Pictures:
             return decode_as_stored(path, self.depth)
         channels, rows, columns = self.image_shape
         return decode_picture(path, (rows, columns, channels), self.depth)
+
+
+def find_pictures(folder: Path) -> list[Path]:
+    """List the pictures at or below `folder` in order of path, without hidden and system files."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the one that holds the images.")
+    files = sorted(_files_under(folder, set()), key=Path.as_posix)
+    others = Counter(path.suffix.lower() for path in files if path.suffix.lower() not in SUFFIXES)
+    listed = ", ".join(f"{n} {suffix or 'without a suffix'}" for suffix, n in others.most_common(5))
+    pictures = [path for path in files if path.suffix.lower() in SUFFIXES]
+    if not pictures:
+        raise InputError(
+            f"There are no JPEG, PNG, HEIC, AVIF, WebP, BMP, GIF, TIFF or PPM images in {folder}."
+            + (f" Its files are: {listed}." if others else "")
+        )
+    if others:
+        log.info("Leaving out files of other kinds: %s.", listed)
+    return pictures
+
+
+def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())  # links are followed, but not in circles
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        path = Path(entry)
+        if entry.name.startswith(".") or entry.name.lower() in SYSTEM_NAMES:
+            continue
+        try:
+            if not entry.is_dir():
+                yield path
+            elif path.resolve() not in visited and not (path / RUN_MARKER).exists():
+                yield from _files_under(path, visited)
+        except PermissionError:
+            log.warning("Leaving out %s, which may not be read.", path)

@@ -15,8 +15,7 @@ from spreadlab.delta_vae.flow import FlowSampler
 from spreadlab.delta_vae.flow_module import FlowModule
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.errors import require_choice, require_count
-from spreadlab.metrics.copies import check_copies
-from spreadlab.metrics.sharpness import sharpness
+from spreadlab.metrics.pixels import check_copies, sharpness
 from spreadlab.runs.building import build, load_images
 from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.training.devices import Hardware

@@ -1,20 +1,26 @@
 """FID and the DINO distance: generated images against real ones, under one recorded protocol."""
 
+import zipfile
+import zlib
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.lib.format import read_array
 from numpy.typing import NDArray
+from torch import Tensor
 
 from spreadlab.data.images import ImageSet, Pixels, fixed_subset
 from spreadlab.errors import InputError, require_count
 from spreadlab.metrics.features import FeatureNetwork, Features, cached_features
 from spreadlab.metrics.frechet import frechet_distance
-from spreadlab.metrics.kernel import kernel_distance
-from spreadlab.metrics.precision_recall import precision_and_recall
 
 Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
+ROWS_AT_ONCE = 1000
+NEIGHBOURS = 3
+FEATURES = 2048
 
 
 class FrechetScore:
@@ -111,3 +117,70 @@ def distance(first: Features, second: Features) -> float:
 
 def moments(features: Features) -> Moments:
     return features.mean(axis=0, dtype=np.float64), np.cov(features, rowvar=False, dtype=np.float64)
+
+
+def kernel_distance(first: NDArray[np.floating], second: NDArray[np.floating]) -> float:
+    """Estimate MMD² without bias from two sets (N, D), with the kernel k(a, b) = (a·b / D + 1)³.
+
+    Unlike FID, its expectation does not depend on the counts. It can fall below 0.
+    """
+    a, b = first.astype(np.float64), second.astype(np.float64)
+    return _mean_within(a) + _mean_within(b) - 2 * _total(a, b) / (len(a) * len(b))
+
+
+def _mean_within(rows: NDArray[np.float64]) -> float:
+    with_itself = ((np.square(rows).mean(axis=1) + 1) ** 3).sum()
+    return float(_total(rows, rows) - with_itself) / (len(rows) * (len(rows) - 1))
+
+
+def _total(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
+    blocks = (a[start : start + ROWS_AT_ONCE] for start in range(0, len(a), ROWS_AT_ONCE))
+    return float(sum(((block @ b.T / a.shape[1] + 1) ** 3).sum() for block in blocks))
+
+
+def precision_and_recall(
+    generated: NDArray[np.floating], real: NDArray[np.floating]
+) -> tuple[float, float]:
+    """Return the share of generated points on the real points' manifold, and the reverse.
+
+    Both sets are (N, D). A set's manifold is a union of balls, one around each of its points, that
+    reach to the point's third nearest neighbour.
+    """
+    ours, theirs = torch.tensor(generated).double(), torch.tensor(real).double()
+    return _share_inside(ours, theirs), _share_inside(theirs, ours)
+
+
+def _share_inside(points: Tensor, manifold: Tensor) -> float:
+    rank = min(NEIGHBOURS + 1, len(manifold))  # the nearest is the point itself
+    radii = torch.cat(
+        [torch.cdist(rows, manifold).kthvalue(rank).values for rows in manifold.split(ROWS_AT_ONCE)]
+    )
+    inside = [(torch.cdist(rows, manifold) <= radii).any(1) for rows in points.split(ROWS_AT_ONCE)]
+    return torch.cat(inside).double().mean().item()
+
+
+def is_statistics(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and not path.is_dir()
+
+
+def read_statistics(path: Path) -> Moments:
+    """Read the file's `mu` and `sigma`. Nothing else in it is read, and nothing is unpickled."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            mean, covariance = (
+                read_array(archive.open(name), allow_pickle=False).astype(float, casting="safe")
+                for name in ("mu.npy", "sigma.npy")
+            )
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, MemoryError) as error:
+        raise InputError(
+            f"{path} does not hold the arrays of numbers mu and sigma. Give a file from "
+            "pytorch-fid's --save-stats, or a folder of images."
+        ) from error
+    if (mean.shape, covariance.shape) != ((FEATURES,), (FEATURES, FEATURES)):
+        raise InputError(
+            f"{path} has mu {mean.shape} and sigma {covariance.shape}, but FID uses {FEATURES} "
+            "features. Save it with pytorch-fid's default --dims."
+        )
+    if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
+        raise InputError(f"{path} holds NaN or infinity. Save it again, from at least 2 images.")
+    return mean, covariance

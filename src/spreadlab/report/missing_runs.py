@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from spreadlab.data.celeba_files import find_images
+from spreadlab.data.celeba import find_images
 from spreadlab.errors import InputError, SpreadlabError
 from spreadlab.report.records import Record, read_results, read_run
 from spreadlab.report.views import Arm, Overrides, has_overrides

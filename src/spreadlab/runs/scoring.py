@@ -17,10 +17,16 @@ from spreadlab.data.pictures import Pictures
 from spreadlab.errors import InputError
 from spreadlab.metrics.dino import MODEL, SIZE, DinoFeatures, DinoUnavailable
 from spreadlab.metrics.features import Features, cached_features
-from spreadlab.metrics.fid import Moments, compare, distance, moments
+from spreadlab.metrics.fid import (
+    Moments,
+    compare,
+    distance,
+    is_statistics,
+    moments,
+    read_statistics,
+)
 from spreadlab.metrics.frechet import frechet_distance
 from spreadlab.metrics.inception import InceptionFeatures
-from spreadlab.metrics.statistics import is_statistics, read_statistics
 from spreadlab.runs import images as sources
 from spreadlab.runs.building import build
 from spreadlab.runs.config import compose
@@ -30,7 +36,7 @@ log = logging.getLogger(__name__)
 
 DATA_SETS = ("mnist", "celeba")
 USUAL = {"split": "test", "samples": 10_000, "references": None, "seed": 0}
-LEAST_TO_CACHE = 100  # or a folder of mixed sizes would leave a file for each picture
+MIN_TO_CACHE = 100  # or a folder of mixed sizes would leave a file for each picture
 
 Side = Pixels | Pictures | Moments  # one of the two things that are compared
 
@@ -113,7 +119,7 @@ def _both_features(
     """Compute both sides' features, caching the real ones. Statistics need no `network`."""
 
     def remembered(pixels: Pixels, label: str) -> Features:
-        if isinstance(real, Pictures) and len(pixels) < LEAST_TO_CACHE:
+        if isinstance(real, Pictures) and len(pixels) < MIN_TO_CACHE:
             return network(pixels, label=label)
         return cached_features(network, pixels, cache_dir, label)
 

@@ -1,4 +1,4 @@
-"""Detecting samples that copy training images, by their nearest neighbours in pixel space."""
+"""Checks of samples that need no network: whether they copy training images, and how sharp."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spreadlab.data.images import CHUNK, Pixels, first_occurrences, fixed_subset, to_unit_range
+from spreadlab.data.images import (
+    CHUNK,
+    Pixels,
+    batches_of,
+    first_occurrences,
+    fixed_subset,
+    to_unit_range,
+)
 
 COPY_RATIO = 1 / 2
 NEIGHBOURS = 10  # not 2, or two JPEGs of one photograph would hide its copies
+HIGH = 0.25  # cycles a pixel: half of the highest frequency that a row can hold
 
 
 @dataclass(frozen=True)
@@ -72,3 +80,18 @@ def nearest(
 
 def _share(flags: Tensor) -> float:
     return flags.double().mean().item()
+
+
+def sharpness(pixels: Pixels) -> float:
+    """Return the share of the images' energy above the frequency `HIGH`, or 0 if all are flat.
+
+    Each image's mean is removed first, and the energy is summed over all the images.
+    """
+    rows, columns = (torch.fft.fftfreq(side) for side in pixels.shape[1:3])
+    is_high = torch.hypot(rows[:, None], columns) > HIGH
+    high = total = 0.0
+    for images in batches_of(pixels, CHUNK, torch.device("cpu")):
+        centred = images - images.mean(dim=(2, 3), keepdim=True)
+        energy = torch.fft.fft2(centred).abs().square().sum(dim=(0, 1))
+        high, total = high + energy[is_high].sum().item(), total + energy.sum().item()
+    return high / total if total else 0.0
