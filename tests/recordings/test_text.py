@@ -112,7 +112,7 @@ def test_a_copy_reads_back_with_its_new_samples(form):
 def test_any_usual_encoding_is_read_and_kept(encoding):
     recording = read_recording(write("a (µV),é – €,c\n" + CLEAN, encoding))
     assert (names_of(recording), recording.samples.tolist()) == (["a (µV)", "é – €", "c"], VALUES)
-    recording.write(Path("copy.csv"), recording.samples)
+    recording.write(Path("copy.csv"), recording.samples + 1e-9)
     assert Path("copy.csv").read_bytes().startswith("a (µV),é – €,c\n1.50".encode(encoding))
 
 

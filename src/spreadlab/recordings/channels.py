@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spreadlab.errors import InputError
-from spreadlab.recordings.base import (
+from spreadlab.recordings.formats import (
     Column,
     Floats,
     RecordingFile,

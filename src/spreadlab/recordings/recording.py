@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from spreadlab.errors import InputError
-from spreadlab.recordings.base import (
+from spreadlab.recordings.channels import CLOCK_NAME, Choice, choose_channels
+from spreadlab.recordings.formats import (
     MAX_BYTES,
     Column,
     Floats,
@@ -17,7 +18,6 @@ from spreadlab.recordings.base import (
     RecordingFile,
     require_upright,
 )
-from spreadlab.recordings.channels import CLOCK_NAME, Choice, choose_channels
 from spreadlab.recordings.formats.delimited import DelimitedFile
 from spreadlab.recordings.formats.edf import EdfFile
 from spreadlab.recordings.formats.npy import NpyFile
@@ -60,12 +60,24 @@ class Recording:
             file.check(channel, rows)
             samples[:, index] = channel.values[rows]
         require_upright(file.path, *samples.shape)
+        samples.flags.writeable = False
         return cls(file, channels, rows, samples, file.notices + notices)
 
     @property
     def columns(self) -> list[int]:
         """The channels' columns in the file, counted from 1."""
         return [channel.number for channel in self.channels]
+
+    @property
+    def units(self) -> list[str | None]:
+        return [channel.unit or None for channel in self.channels]
+
+    @property
+    def bad_stretches(self) -> list[range]:
+        """The rows of `samples` that the file itself marks as bad."""
+        ends = np.round(np.multiply(self.file.bad_times, self.rate or 0))
+        found = (range(*pair) for pair in np.searchsorted(self.rows, ends).tolist())
+        return [stretch for stretch in found if stretch]
 
     @property
     def rate(self) -> float | None:
@@ -80,7 +92,10 @@ class Recording:
         return None
 
     def write(self, target: Path, samples: Floats) -> list[str]:
-        """Write a copy of the file with other `samples`. Returns notices about the copy."""
+        """Write a copy of the file with other `samples`. Returns notices about the copy.
+
+        A row that equals the one that was read is copied exactly as the file has it.
+        """
         return self.file.write(target, self.channels, self.rows, samples)
 
 
@@ -89,16 +104,19 @@ def read_recording(
     columns: Sequence[Choice] | None = None,
     exclude: Sequence[Choice] = (),
     decimal: str | None = None,
+    skip_rows: int | None = None,
 ) -> Recording:
     """Read EDF, BDF, WAV or `.npy` by the file's suffix, and any other file as delimited text.
 
     `path` may also be a list or a folder of WAV files. `columns` and `exclude` hold names, or
     numbers from 1. `decimal` is "point" or "comma", for text whose decimal mark is ambiguous.
     """
-    return Recording.from_file(open_recording(path, decimal), columns, exclude)
+    return Recording.from_file(open_recording(path, decimal, skip_rows), columns, exclude)
 
 
-def open_recording(path: Paths, decimal: str | None = None) -> RecordingFile:
+def open_recording(
+    path: Paths, decimal: str | None = None, skip_rows: int | None = None
+) -> RecordingFile:
     """Read every column of a recording, without yet choosing its channels."""
     parts = find_parts(path)
     match parts[0].suffix.lower():
@@ -108,7 +126,7 @@ def open_recording(path: Paths, decimal: str | None = None) -> RecordingFile:
             return NpyFile(parts[0])
         case ".edf" | ".bdf":
             return EdfFile(parts[0])
-    return DelimitedFile(parts[0], decimal)
+    return DelimitedFile(parts[0], decimal, skip_rows)
 
 
 def find_parts(path: Paths) -> list[Path]:

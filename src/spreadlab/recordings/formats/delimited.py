@@ -10,15 +10,15 @@ from bs4 import UnicodeDammit
 
 from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
-from spreadlab.recordings.base import (
+from spreadlab.recordings.formats import (
     Column,
     Floats,
     Indices,
     RecordingFile,
+    numbers,
     printable,
     require_within_limits,
 )
-from spreadlab.recordings.formats import numbers
 from spreadlab.recordings.formats.layout import Row, find_layout, split_rows
 
 ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # for a file with no byte-order mark
@@ -41,10 +41,12 @@ class DelimitedFile(RecordingFile):
 
     row_word = "line"
 
-    def __init__(self, path: Path, decimal: str | None = None):
+    def __init__(self, path: Path, decimal: str | None = None, skip_rows: int | None = None):
         super().__init__(path)
         self._lines, self._byte_order_mark, self._encoding = _read_lines(path)
-        self._layout = layout = find_layout(path, self._lines)
+        self._layout = layout = find_layout(
+            path, ["\n"] * (skip_rows or 0) + self._lines[skip_rows:]
+        )
         self.notices += layout.notices
         texts = self._read_columns()
         self._marks, self._doubts = self._choose_marks(texts, numbers.MARKS.get(decimal or ""))
@@ -188,7 +190,7 @@ class DelimitedFile(RecordingFile):
                     )
         super().check(column, rows)
 
-    def _describe_fault(self, column: Column, row: int) -> str:
+    def describe_fault(self, column: Column, row: int) -> str:
         cell = self._cell(column, row)
         if cell.lower() in numbers.MISSING:
             return "has a missing value. Fill it in, remove the row"
@@ -229,7 +231,11 @@ class DelimitedFile(RecordingFile):
             else rf'(?:^|[{delimiter}])((?: *"(?:[^"]|"")*")?[^{delimiter}]*)'
         )
         done = 0
-        for (start, end), values in zip(self._spans[rows].tolist(), samples, strict=True):
+        for row, (start, end), values in zip(
+            rows, self._spans[rows].tolist(), samples, strict=True
+        ):
+            if all(c.values[row] == value for c, value in zip(channels, values, strict=True)):
+                continue
             yield from self._lines[done:start]
             line, done = "".join(self._lines[start:end]), end
             cells = raw_cell.findall(line) if spaced or '"' in line else line.split(delimiter)

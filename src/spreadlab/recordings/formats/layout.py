@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spreadlab.errors import InputError
-from spreadlab.recordings.base import counted, printable, require_within_limits
 from spreadlab.recordings.channels import CLOCK_NAME, MARKER_NAME
+from spreadlab.recordings.formats import counted, printable, require_within_limits
 from spreadlab.recordings.formats.numbers import is_number, is_word, to_float
 
 if TYPE_CHECKING:

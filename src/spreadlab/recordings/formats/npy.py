@@ -7,7 +7,7 @@ import numpy as np
 
 from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
-from spreadlab.recordings.base import (
+from spreadlab.recordings.formats import (
     Column,
     Floats,
     Indices,

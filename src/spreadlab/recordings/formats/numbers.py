@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from spreadlab.recordings.base import Floats
+from spreadlab.recordings.formats import Floats
 
 MARKS = {"point": ".", "comma": ","}
 OTHER_MARK = {".": ",", ",": "."}

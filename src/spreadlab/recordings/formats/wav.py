@@ -9,7 +9,7 @@ import soundfile  # type: ignore[import-untyped]
 
 from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
-from spreadlab.recordings.base import (
+from spreadlab.recordings.formats import (
     Column,
     Floats,
     Indices,
