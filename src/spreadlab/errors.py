@@ -16,6 +16,25 @@ class InputError(SpreadlabError, ValueError):
     """An argument, a setting or a file cannot be used. The message says why, and what to do."""
 
 
+class ArgumentError(InputError):
+    """The argument called `name` cannot be used. A run adds the config's section to that name.
+
+    >>> str(ArgumentError("sigma", "is 0. Set it above 0."))
+    'sigma is 0. Set it above 0.'
+    """
+
+    def __init__(self, name: str, problem: str):
+        super().__init__(name, problem)
+        self.name, self.problem = name, problem
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.problem}"
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(f"{feature} needs the extra {extra}. In a clone: pip install '.[{extra}]'.")
+
+
 def show_progress(stream: TextIO | None = None) -> None:
     """Print spreadlab's messages as plain lines, by default to standard output."""
     logging.basicConfig(format="%(message)s", stream=stream or sys.stdout)
@@ -24,24 +43,24 @@ def show_progress(stream: TextIO | None = None) -> None:
 
 def require_positive(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise InputError(f"{name} is {value!r}. Set it to a finite number above 0.")
+        raise ArgumentError(name, f"is {value!r}. Set it to a finite number above 0.")
 
 
 def require_non_negative(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        raise InputError(f"{name} is {value!r}. Set it to a finite number of at least 0.")
+        raise ArgumentError(name, f"is {value!r}. Set it to a finite number of at least 0.")
 
 
 def require_count(name: str, value: object, at_least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < at_least:
-        raise InputError(f"{name} is {value!r}. Set it to a whole number of at least {at_least}.")
+        raise ArgumentError(name, f"is {value!r}. Set it to a whole number of at least {at_least}.")
 
 
 def require_fraction(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"{name} is {value!r}. Set it to a number from 0 to 1.")
+        raise ArgumentError(name, f"is {value!r}. Set it to a number from 0 to 1.")
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in list(choices):
-        raise InputError(f"{name} is {value!r}. Set it to one of: {', '.join(choices)}.")
+        raise ArgumentError(name, f"is {value!r}. Set it to one of: {', '.join(choices)}.")
