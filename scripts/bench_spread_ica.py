@@ -12,7 +12,7 @@ from ica_families import ASTERISK, LAWS, families
 from timing import seconds_for
 
 from spreadlab import SpreadICA
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 from spreadlab.ica.peers import unmix_with_picard
 
 LARGE, STRETCH = (500_000, 64), 1000

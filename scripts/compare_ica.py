@@ -16,7 +16,7 @@ from ica_families import ASTERISK, families
 from tqdm import tqdm
 
 from spreadlab import SpreadICA
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 from spreadlab.ica.peers import ALL_PEERS, Separator
 from spreadlab.ica.scoring import amari_distance
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import differential_entropy
 
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 
 CHANNELS, RATE = 32, 128  # of EEGLAB's sample recording, which is in µV
 FOLDS = 5

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import RandomState
 from scipy.io import wavfile
 
-from spreadlab.ica.mixture import Matrix, Problem, make_problem
+from spreadlab.ica import Matrix
+from spreadlab.ica.mixture import Problem, make_problem
 
 # Takes a random generator and a number of samples, and returns one source.
 Law = Callable[[RandomState, int], Matrix]

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from spreadlab.ica.estimator.densities import fit_densities, summarise
+from spreadlab.ica.estimator.densities import fit_densities, match_score, summarise
 from spreadlab.ica.estimator.gaussianity import departure
-from spreadlab.ica.estimator.likelihood import evaluate, solve_hessian
-from spreadlab.ica.estimator.score_matching import match_score
+from spreadlab.ica.estimator.unmixing import evaluate, solve_hessian
 
 
 def learn(sources):

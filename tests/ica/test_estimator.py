@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -10,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from spreadlab import SpreadICA
+from spreadlab.errors import InputError
 from spreadlab.ica.estimator import GaussianSourcesWarning, OutlierWarning, count_components
 from spreadlab.ica.mixture import make_problem
 from spreadlab.ica.peers import PEERS
@@ -205,3 +208,15 @@ def test_progress_is_shown_on_a_terminal_if_asked_for(verbose, monkeypatch):
     monkeypatch.setattr("sys.stderr", terminal)
     ica = SpreadICA(random_state=0, verbose=verbose).fit(problem("uniform")[0])
     assert (f"SpreadICA: {ica.n_iter_}it" in terminal.getvalue()) == verbose
+
+
+@pytest.mark.parametrize("use", [SpreadICA().fit, SpreadICA(2).fit_transform, count_components])
+def test_channels_by_samples_is_refused(use):
+    with pytest.raises(InputError, match=r"shape \(3, 4000\).* pass X\.T"):
+        use(problem("laplace")[0].T)
+
+
+@pytest.mark.processes
+def test_it_is_imported_without_torch():
+    program = "import sys; from spreadlab import SpreadICA; assert 'torch' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

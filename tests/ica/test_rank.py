@@ -3,7 +3,7 @@ import pytest
 
 from spreadlab.errors import InputError
 from spreadlab.ica.estimator import count_components
-from spreadlab.ica.estimator.rounding import rounding_variance
+from spreadlab.ica.estimator.whitening import rounding_variance
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -256,3 +256,16 @@ def test_an_edited_file_is_not_the_same_run():
     save_csv("data.csv", BRAIN - HUM)
     with pytest.raises(InputError, match="fingerprint of the data"):
         separate("data.path=data.csv", "model.remove=[1]")
+
+
+def test_a_run_of_the_last_release_opens_and_its_separation_cleans_as_it_did():
+    shutil.copytree(FILES.with_name("stored_d37e33f"), ".", dirs_exist_ok=True)
+    settings = "data.path=monday.csv", "model.remove=[3]"
+    stored = json.loads(Path("run/result.json").read_text())
+    assert separate(*settings, "run_dir=run").record == stored
+    again = evaluate(*settings, "model.fitted=run").folder
+    then, now = (
+        np.loadtxt(folder / "cleaned.csv", delimiter=",", skiprows=1)
+        for folder in (Path("run"), again)
+    )
+    np.testing.assert_allclose(np.delete(now, 60, 0), np.delete(then, 60, 0), atol=2e-5)

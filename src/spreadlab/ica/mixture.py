@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError, require_count
+from spreadlab.ica import Matrix
 from spreadlab.parts import Part
 
 RATE = math.sqrt(2)  # p(z) ∝ exp(−RATE |z|) has unit variance
-Matrix = NDArray[np.floating]
 
 
 class LaplaceMixture(Part, nn.Module):

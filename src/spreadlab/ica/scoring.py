@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 
 
 def relative_error(estimate: Matrix, mixing: Matrix) -> float:

@@ -3,29 +3,36 @@
 import hashlib
 import logging
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from omegaconf import DictConfig, ListConfig
 
 from spreadlab.errors import InputError, require_choice, require_count, require_positive
 from spreadlab.files import digest
+from spreadlab.ica import Matrix
 from spreadlab.ica.estimator import SpreadICA, count_components
 from spreadlab.ica.estimator.outliers import find_outliers
-from spreadlab.ica.mixture import Matrix
 from spreadlab.recordings.base import counted
-from spreadlab.recordings.earlier_runs import find_earlier_run, find_unsaved_run
 from spreadlab.recordings.formats.numbers import MARKS
 from spreadlab.recordings.formats.wav import WavFiles
 from spreadlab.recordings.picture import SourceSummary, save_sources, summarise
 from spreadlab.recordings.recording import Recording, digest_files, find_parts, open_recording
-from spreadlab.recordings.separation import SEPARATION, Separation
-from spreadlab.recordings.source_files import source_names, write_sounds, write_tables
-from spreadlab.runs.directory import CONFIG
+from spreadlab.recordings.separation import (
+    SEPARATION,
+    Separation,
+    source_names,
+    write_sounds,
+    write_tables,
+)
 from spreadlab.runs.experiment import Experiment, Outcome
-from spreadlab.runs.record import RUNS
-from spreadlab.training.devices import Hardware
+from spreadlab.runs.record import CONFIG, RECORD, RUNS, read_record
+
+if TYPE_CHECKING:
+    from spreadlab.training.devices import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +42,7 @@ OUTPUT = re.compile(
 
 
 class FileExperiment(Experiment):
-    def __init__(self, cfg: DictConfig, hardware: Hardware):
+    def __init__(self, cfg: DictConfig, hardware: "Hardware"):
         super().__init__(cfg, hardware)
         data, model = cfg.data, cfg.model
         _check_settings(data, model)
@@ -235,3 +242,30 @@ def _measure(
         "converged": float(separation.converged),
         "explained_variance": float(1 - unexplained.mean()),
     } | {f"{name}_kurtosis": s.kurtosis for name, s in zip(names, summaries, strict=True)}
+
+
+def find_earlier_run(parents: Sequence[Path], key: str) -> Path | None:
+    """Find a finished run in one of `parents` whose separation was fitted under this `key`."""
+    for folder, provenance in _file_runs(parents):
+        if provenance.get("separation") == key and (folder / SEPARATION).is_file():
+            return folder
+    return None
+
+
+def find_unsaved_run(parents: Sequence[Path], fingerprint: str) -> Path | None:
+    """Find a finished run of these samples that numbered its sources but saved no separation."""
+    for folder, provenance in _file_runs(parents):
+        if provenance["data"]["fingerprint"] == fingerprint and not (folder / SEPARATION).is_file():
+            return folder
+    return None
+
+
+def _file_runs(parents: Sequence[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for parent in parents:
+        for path in sorted(parent.glob(f"*/{RECORD}")):
+            try:
+                provenance = read_record(path).get("provenance", {})
+            except (InputError, OSError):  # the file is another program's, or another user's
+                continue
+            if provenance.get("data", {}).get("name") == "file":
+                yield path.parent, provenance

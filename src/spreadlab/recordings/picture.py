@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import signal
 
 from spreadlab.files import write_figure
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 from spreadlab.recordings.base import Column
 from spreadlab.recordings.separation import Separation
 
@@ -24,7 +24,7 @@ CLOSE_UP_SECONDS = 3
 DECIBELS = 70
 PEAK_DECIBELS = 7
 LINEAR_SPECTRUM = 600  # Hz: at higher rates, a linear axis hides the frequencies that matter
-MOST_TICKS = 32
+MAX_TICKS = 32
 LONGEST_LABEL = 12
 # In inches.
 WIDTH, ROW, AXIS, TITLE, GAP = 18.0, 0.85, 0.6, 0.45, 0.1
@@ -223,7 +223,7 @@ def _draw_weights(
     axis.stairs(heights, edges, fill=True, color=colour, linewidth=0)
     axis.axhline(0, color="0.6", linewidth=0.5)
     axis.set(xlim=(-0.6, len(weights) - 0.4), ylim=(-1.05, 1.75))
-    shown = places[:: -(-len(places) // MOST_TICKS)] if has_ticks else places[:0]
+    shown = places[:: -(-len(places) // MAX_TICKS)] if has_ticks else places[:0]
     turn = 90 if len(shown) * max(map(len, labels)) > 40 else 0
     names = [labels[index] for index in shown]
     axis.set_xticks(shown, names, rotation=turn, fontsize=6.5 if turn else 8, parse_math=False)

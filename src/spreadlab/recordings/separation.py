@@ -1,5 +1,7 @@
-"""A fitted separation of named channels, which can be saved and applied to another recording."""
+"""A fitted separation of named channels: its files, and applying it to another recording."""
 
+import csv
+import io
 import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,15 +11,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from spreadlab.errors import InputError
-from spreadlab.files import digest, read_mapping, write_json
+from spreadlab.files import atomic_write, digest, read_mapping, write_json, write_text
+from spreadlab.ica import Matrix
 from spreadlab.ica.estimator import GaussianSourcesWarning, OutlierWarning, SpreadICA
-from spreadlab.ica.mixture import Matrix
 from spreadlab.recordings.base import RecordingFile, counted
 from spreadlab.recordings.channels import Choice
+from spreadlab.recordings.formats.wav import write_wav
 from spreadlab.recordings.recording import Recording
 
 SEPARATION = "separation.json"
 MATRICES = ("mean", "unmixing", "mixing")
+
+WAV_PEAK = 0.9
 
 
 @dataclass(frozen=True)
@@ -148,3 +153,30 @@ def _describe_channels(recording: Recording) -> dict[str, Any]:
 
 def _plain_unit(unit: str) -> str:
     return unit.replace("µ", "u").lower()
+
+
+def source_names(count: int) -> list[str]:
+    return [f"source_{number}" for number in range(1, count + 1)]
+
+
+def write_tables(folder: Path, separation: Separation, labels: list[str], sources: Matrix) -> None:
+    """Write `sources.csv`, `mixing.csv`, and `unmixing.csv` with the channels' labels and means."""
+    names = source_names(sources.shape[1])
+    for name, values in (("mixing.csv", separation.mixing), ("sources.csv", sources)):
+        with atomic_write(folder / name) as file:
+            np.savetxt(file, values, fmt="%.9g", delimiter=",", header=",".join(names), comments="")
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["channel", "mean", *names])
+    for label, row in zip(labels, np.c_[separation.mean, separation.unmixing.T], strict=True):
+        is_formula = label.startswith(("=", "+", "-", "@"))  # to a spreadsheet
+        writer.writerow([f"'{label}" if is_formula else label, *row.tolist()])
+    write_text(folder / "unmixing.csv", text.getvalue())
+
+
+def write_sounds(folder: Path, sources: Matrix, rate: int, outliers: list[int]) -> None:
+    """Write each source as 16-bit sound, with the same peak. A glitch does not set that peak."""
+    for name, source in zip(source_names(sources.shape[1]), sources.T, strict=True):
+        peak = np.abs(np.delete(source, outliers)).max() or 1
+        write_wav(folder / f"{name}.wav", WAV_PEAK * np.clip(source / peak, -1, 1), rate)

@@ -1,8 +1,19 @@
 """Learning each source's density from its samples, as a look-up table.
 
-A source u is spread to u + σε, which has a density even if u takes only a few values. Its score, ψ
-= −(log p)′, is modelled as a first guess from `shapes`, plus a linear term and a few smooth steps
-tanh((u − m) / w).
+A source u is spread to u + σε, which has a density even if u takes only a few values. Its score,
+ψ = −(log p)′, is learned in two stages.
+
+`guess_scores` takes a posterior mean over two families of symmetric shapes:
+
+    p(z) ∝ cosh(z)^−a        the logistic at a = 2, and a spread Laplace as a → 0
+    p(z) ∝ (1 + z²)^(−a/2)   Student's t with a − 1 degrees of freedom
+
+A few hundred samples say little about a source's shape, but the sources of one recording are often
+alike, so they share a prior over shapes (empirical Bayes).
+
+`match_score` then adds a linear term and a few smooth steps tanh((u − m) / w), by score matching
+(Hyvärinen, 2005). For the true score ψ*, integrating by parts gives E[(ψ − ψ*)²] = E[ψ² − 2ψ′] +
+constant. The same error decides how far the unmixing's variance lies above its Cramér–Rao bound.
 """
 
 from collections.abc import Sequence
@@ -10,11 +21,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp, ndtri, softmax
 
-from spreadlab.ica.estimator.score_matching import match_score
-from spreadlab.ica.estimator.shapes import Guess, guess_scores
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 
 GROUPS = 256  # a source's sorted values are summarised by at most this many means
 EVIDENCE = 10.0  # the squared z-score that a step needs to be included
@@ -28,6 +38,19 @@ FINEST_SIGMA = 0.003  # the table cannot hold a narrower step
 _WARPED = np.linspace(-1, 1, CELLS + 1).clip(0.5 / CELLS - 1, 1 - 0.5 / CELLS)
 KNOTS = 2 * _WARPED / (1 - np.abs(_WARPED))
 GAPS, MIDDLES = np.diff(KNOTS), (KNOTS[1:] + KNOTS[:-1]) / 2
+
+COSH_POWERS = (0.4, 1, 2, 5, 100)
+STUDENT_POWERS = (1.3, 2, 3, 4, 6, 10)
+# The least a, and so the sharpest peak, is this over the cube root of N. A sharper peak would add
+# more variance than it removes.
+SHARPEST = 1.2
+PRIOR_COUNT = 1.0  # how many sources the flat prior over shapes is worth
+# Sizes and widths share a logarithmic grid, in units of the source's mean absolute deviation.
+GRID, GRID_STEP = np.linspace(-7, 13, 251, retstep=True)
+WIDTHS = np.exp(GRID[GRID < 3.5])
+
+MAX_TERMS = 14
+MIN_POWER = 1e-7  # a function with a smaller mean square is spanned by those already chosen
 
 
 class Summary(NamedTuple):
@@ -43,6 +66,31 @@ class Summary(NamedTuple):
     def is_spiky(self) -> bool:
         """Whether a few samples hold most of the variance."""
         return bool(np.square(self.offsets) @ self.shares > SPIKY**-2)
+
+
+class Shape(NamedTuple):
+    """One of the two densities above, with `power` as its a."""
+
+    power: float
+    is_student: bool
+
+    def energy(self, z: Matrix) -> Matrix:
+        """−log p, up to a constant."""
+        return self.power * (np.log1p(z * z) / 2 if self.is_student else np.logaddexp(z, -z))
+
+    def score(self, z: Matrix) -> Matrix:
+        return self.power * (z / (1 + z * z) if self.is_student else np.tanh(z))
+
+
+class Guess(NamedTuple):
+    """A few shapes, each with its posterior probability and its fitted width."""
+
+    terms: list[tuple[Shape, float, float]]
+
+    def score(self, offsets: Matrix) -> Matrix:
+        """The posterior mean of ψ = −(log p)′, at offsets (P,) from the median."""
+        parts = [chance / w * shape.score(offsets / w) for shape, chance, w in self.terms]
+        return np.sum(parts, axis=0)
 
 
 class Density:
@@ -153,3 +201,99 @@ def _refine(summary: Summary, guess: Guess, sigma: float) -> Matrix:
     used = np.flatnonzero(weights[3:])
     scores = weights[0] + weights[1] * KNOTS + (1 + weights[2]) * guessed
     return scores + weights[3:][used] @ np.tanh((KNOTS - centres[used, None]) / widths[used, None])
+
+
+def guess_scores(
+    offsets: Sequence[Matrix], shares: Sequence[Matrix], count: int, least_width: float
+) -> list[Guess]:
+    """Guess each source's score, as its posterior mean over the family of shapes.
+
+    Arguments:
+        offsets: Each source's points, from its median and in units of its mean absolute deviation.
+        shares: The share of the samples that each point stands for.
+        count: The number of samples.
+        least_width: The narrowest peak allowed, in the same units.
+    """
+    histograms = np.array([_histogram(*pair) for pair in zip(offsets, shares, strict=True)])
+    shapes, losses = _shapes_and_losses(SHARPEST * count ** (-1 / 3))
+    likelihoods = -count * np.tensordot(histograms, losses, 1)  # (sources, shapes, widths)
+    likelihoods[..., :-1][..., least_width > WIDTHS[:-1]] = -np.inf
+    evidence, widths = likelihoods.max(axis=2), WIDTHS[likelihoods.argmax(axis=2)]
+    posterior = softmax(evidence, axis=1)
+    for _ in range(10):
+        others = posterior.sum(axis=0) - posterior + PRIOR_COUNT / len(shapes)
+        posterior = (posterior + softmax(evidence + np.log(others), axis=1)) / 2
+    return [
+        Guess([term for term in zip(shapes, chances, width, strict=True) if term[1] > 0.02])
+        for chances, width in zip(posterior, widths, strict=True)
+    ]
+
+
+def _histogram(offsets: Matrix, shares: Matrix) -> Matrix:
+    """Bin the offsets' magnitudes on `GRID`, splitting each share between its two nearest bins."""
+    places = np.interp(np.log(np.abs(offsets) + 1e-300), GRID, np.arange(len(GRID)))
+    below = places.astype(np.intp).clip(max=len(GRID) - 2)
+    upper = shares * (places - below)
+    cells, weights = np.r_[below, below + 1], np.r_[shares - upper, upper]
+    return np.bincount(cells, weights, len(GRID)).astype(float)
+
+
+@lru_cache(maxsize=4)
+def _shapes_and_losses(sharpest: float) -> tuple[list[Shape], Matrix]:
+    """Return the shapes, and a table of −log p by magnitude on `GRID`, shape and width."""
+    shapes = [Shape(power, is_student=False) for power in (sharpest, *COSH_POWERS)]
+    shapes += [Shape(power, is_student=True) for power in STUDENT_POWERS]
+    logs, step = np.linspace(-15, 40, 551, retstep=True)
+    # On a logarithmic grid, size / width takes only a few hundred values.
+    places = np.arange(len(GRID))[:, None] - np.arange(len(WIDTHS))
+    ratios = np.exp(GRID_STEP * np.arange(places.min(), places.max() + 1))
+    losses = []
+    for shape in shapes:
+        normaliser = logsumexp(logs - shape.energy(np.exp(logs))) + np.log(2 * step)
+        losses.append(shape.energy(ratios)[places - places.min()] + normaliser + np.log(WIDTHS))
+    return shapes, np.stack(losses, axis=1)
+
+
+def match_score(
+    start: Matrix, values: Matrix, slopes: Matrix, shares: Matrix, evidence: Matrix, count: int
+) -> Matrix:
+    """Choose a few functions that, added to `start`, best match the true score.
+
+    Functions are added one at a time, as long as one has a large enough z-score. Each weight is
+    then shrunk by the factor 1 − evidence / z².
+
+    Arguments:
+        start: A first guess at the score at P points, (P,).
+        values: The candidate functions at those points, (F, P).
+        slopes: Their derivatives, (F, P).
+        shares: The share of the samples that each point stands for, (P,).
+        evidence: The squared z-score that each function needs, (F,). Those with 0 must come first,
+            and are always used.
+        count: The number of samples.
+
+    Returns:
+        The weight of each function, (F,).
+    """
+    functions, score = np.stack([values, slopes]), start.copy()
+    values, slopes = functions  # kept orthogonal to those chosen, by Gram–Schmidt
+    chosen, weights, overlaps = [], [], []
+    for turn in range(min(MAX_TERMS, len(values))):
+        power = np.square(values) @ shares
+        residuals = slopes - values * score
+        mean = residuals @ shares
+        penalty = evidence * (np.square(residuals) @ shares - mean**2) / count
+        worth = (mean**2 - penalty) / np.where(power > MIN_POWER, power, np.inf)
+        best = turn if evidence[turn] == 0 else int(worth.argmax())
+        if evidence[turn] > 0 and worth[best] <= 0:
+            break
+        norm = np.sqrt(power[best])
+        unit = functions[:, best] / norm
+        score += mean[best] / norm * unit[0]
+        shrinkage = penalty[best] / mean[best] if evidence[best] > 0 else 0
+        chosen.append(best)
+        weights.append((mean[best] - shrinkage) / norm)
+        overlaps.append(values @ (unit[0] * shares))
+        functions -= overlaps[-1][:, None] * unit[:, None]
+    result = np.zeros(len(values))
+    result[chosen] = solve_triangular(np.array(overlaps)[:, chosen], weights, check_finite=False)
+    return result

@@ -8,15 +8,21 @@ not contradict it, as in Hausman's test.
 
 import numpy as np
 
+from spreadlab.ica import Matrix
 from spreadlab.ica.estimator.densities import fit_densities, summarise
 from spreadlab.ica.estimator.gaussianity import find_gaussian_sources
-from spreadlab.ica.estimator.likelihood import evaluate, solve_hessian, sources_of
 from spreadlab.ica.estimator.rotation import initial_rotation
-from spreadlab.ica.estimator.unmixing import Fit, Unmixer, subsample
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica.estimator.unmixing import (
+    Fit,
+    Unmixer,
+    evaluate,
+    solve_hessian,
+    sources_of,
+    subsample,
+)
 
-BATCHES, LEAST_BATCH = 20, 50  # standard errors come from this many stretches of the recording
-LEAST_AUTOCORRELATION = 0.5
+BATCHES, MIN_BATCH = 20, 50  # standard errors come from this many stretches of the recording
+MIN_AUTOCORRELATION = 0.5
 # A smooth signal's few independent samples are overfitted, so their variances come out too low.
 OPTIMISM = 2.0
 
@@ -24,9 +30,9 @@ OPTIMISM = 2.0
 def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
     """Fit the differences of `white` (Z, N). Return that fit if it beats `fit`, or else None."""
     size, count = white.shape
-    if size < 2 or count < BATCHES * LEAST_BATCH or not fit.converged:
+    if size < 2 or count < BATCHES * MIN_BATCH or not fit.converged:
         return None
-    if np.mean([row[1:] @ row[:-1] for row in white]) < LEAST_AUTOCORRELATION * count:
+    if np.mean([row[1:] @ row[:-1] for row in white]) < MIN_AUTOCORRELATION * count:
         return None
     error = _sampling_variances(white, fit).mean()
     if error < 1 / count:  # already as accurate as with independent samples of Laplace sources

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 
 CELLS, EDGE = 256, 8.0  # of the histogram of a standardised source
 FREQUENCIES = np.array([0.8, 1.6, 2.6])
@@ -17,7 +17,7 @@ FREQUENCIES = np.array([0.8, 1.6, 2.6])
 # BASE + PER_SOURCE · d.
 BASE, PER_SOURCE = 18.0, 7.0
 # A source counts as at least this many independent samples, or a slow sine would pass for Gaussian.
-LEAST_INDEPENDENT = 300
+MIN_INDEPENDENT = 300
 
 
 def find_gaussian_sources(sources: Iterable[Matrix]) -> NDArray[np.intp]:
@@ -45,7 +45,7 @@ def departure(source: Matrix) -> float:
     variances = counts.sum(axis=0) @ np.square(_test_functions()) / batches.size
     variances -= np.square(means.mean(axis=0))
     inflation = length * means.var(axis=0, ddof=1) / variances.clip(min=1e-12)
-    inflation = inflation.clip(max=len(source) / LEAST_INDEPENDENT).clip(min=1)
+    inflation = inflation.clip(max=len(source) / MIN_INDEPENDENT).clip(min=1)
     return float(batches.size * np.sum(np.square(means.mean(axis=0)) / inflation))
 
 

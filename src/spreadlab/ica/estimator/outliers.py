@@ -5,18 +5,18 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from spreadlab.ica import Matrix
 from spreadlab.ica.estimator.whitening import BLOCK, SAMPLE, Rows, choose_rows, rounding_errors
-from spreadlab.ica.mixture import Matrix
 
 TRIMMED = 0.1  # the share of rows that the robust covariance leaves out
 FARTHEST = 1e12  # in deviations; clipping here keeps placeholders such as 1e308 from overflowing
-MOST_SHARE = 0.05
-LEAST_GAP = 2.0  # the nearest outlier's distance over the farthest ordinary row's
+MAX_SHARE = 0.05
+MIN_GAP = 2.0  # the nearest outlier's distance over the farthest ordinary row's
 TAIL = 30  # rows from which the tail's exponent is estimated
 # How unlikely the gap must be, in nats. The heavier the tail, the more its farthest rows tell about
 # the mixing, so the threshold rises from 4 for the lightest tails to 16 for Cauchy's.
-LEAST_SURPRISE, SURPRISE_PER_TAIL = 4.0, 12.0
-LEAST_SPIKES = 4  # this many far rows on one line, at different heights, count as a source
+MIN_SURPRISE, SURPRISE_PER_TAIL = 4.0, 12.0
+MIN_SPIKES = 4  # this many far rows on one line, at different heights, count as a source
 
 
 def find_outliers(data: Matrix) -> Rows:
@@ -82,12 +82,12 @@ def _farthest_ordinary(distances: Matrix) -> float:
     logs = np.log(levels[levels > 0])
     for beyond in range(min(max(10, len(distances) // 1000), len(logs) - 10), 0, -1):
         gap = logs[beyond - 1] - logs[beyond]
-        if gap < np.log(LEAST_GAP) or copies[:beyond].sum() > MOST_SHARE * len(distances):
+        if gap < np.log(MIN_GAP) or copies[:beyond].sum() > MAX_SHARE * len(distances):
             continue
         # In a power-law tail, rank × gap is exponential, with the same mean at every rank.
         gaps = -np.diff(logs[beyond : beyond + min(TAIL, len(logs) // 3) + 1])
         usual = np.mean(gaps * np.arange(1, len(gaps) + 1))
-        if beyond * gap > usual * (LEAST_SURPRISE + SURPRISE_PER_TAIL * usual):
+        if beyond * gap > usual * (MIN_SURPRISE + SURPRISE_PER_TAIL * usual):
             return float(levels[beyond])
     return float(levels[0])
 
@@ -105,5 +105,5 @@ def _are_spikes(far: Matrix, axes: Matrix, ordinary: float) -> np.ndarray:
     in_line = misses(far) < ordinary * np.hypot(1, lengths[:, None] / lengths)
     at_other_heights = cdist(far, far) > 2 * ordinary
     in_several_channels = misses(axes).min(axis=1) > 1.5 * ordinary
-    are_many = (in_line & at_other_heights).sum(axis=1) + 1 >= LEAST_SPIKES
+    are_many = (in_line & at_other_heights).sum(axis=1) + 1 >= MIN_SPIKES
     return are_many & (in_line & in_line.T & in_several_channels).any(axis=1)

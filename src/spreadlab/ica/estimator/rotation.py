@@ -5,13 +5,13 @@ from itertools import combinations
 import numpy as np
 from scipy.special import entr
 
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 
 FIXED_POINT_ITERATIONS = 50
 SWEEPS, SWEPT_SOURCES, SWEPT_SAMPLES = 4, 12, 2000
 ANGLES = 12  # in a quarter turn
 GRID, GRID_STEP = np.linspace(-6, 6, 181, retstep=True)
-MOST_STARTS, VALUES_FOR_ALL_STARTS = 4, 20_000
+MAX_STARTS, VALUES_FOR_ALL_STARTS = 4, 20_000
 
 
 def initial_rotation(white: Matrix, random: np.random.RandomState) -> Matrix:
@@ -23,7 +23,7 @@ def initial_rotation(white: Matrix, random: np.random.RandomState) -> Matrix:
     blur = np.exp(-0.5 * np.square((GRID[:, None] - GRID) / spread))
     blur /= blur.sum(axis=1, keepdims=True)
     rotations = []
-    for start in range(np.clip(VALUES_FOR_ALL_STARTS // white.size, 1, MOST_STARTS)):
+    for start in range(np.clip(VALUES_FOR_ALL_STARTS // white.size, 1, MAX_STARTS)):
         rotation = np.linalg.qr(random.randn(len(white), len(white))).Q
         if start == 0:
             rotation = _fixed_point(white, rotation)

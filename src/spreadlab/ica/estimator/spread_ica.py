@@ -13,16 +13,16 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from spreadlab.errors import InputError
+from spreadlab.ica import Matrix
 from spreadlab.ica.estimator.densities import FINEST_SIGMA
 from spreadlab.ica.estimator.differences import unmix_differences
 from spreadlab.ica.estimator.gaussianity import find_gaussian_sources
-from spreadlab.ica.estimator.likelihood import sources_of
 from spreadlab.ica.estimator.outliers import find_outliers
-from spreadlab.ica.estimator.unmixing import Unmixer
+from spreadlab.ica.estimator.unmixing import Unmixer, sources_of
 from spreadlab.ica.estimator.whitening import Rows, fit_whitening
-from spreadlab.ica.mixture import Matrix
 
-MOST_NAMED = 20  # rows or sources that one warning lists
+MAX_NAMED = 20  # rows or sources that one warning lists
 
 
 class OutlierWarning(UserWarning):
@@ -109,7 +109,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             The estimator itself.
         """
         self._validate_params()
-        data = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        data = _check_observations(X, self)
         self.outliers_ = find_outliers(data)
         rows = np.delete(np.arange(len(data)), self.outliers_)
         whitening = fit_whitening(data, rows, self.n_components)
@@ -210,9 +210,20 @@ def count_components(data: ArrayLike, n_components: int | None = None) -> int:
     >>> count_components(np.c_[leads, leads.mean(axis=1).round()])
     2
     """
-    values = check_array(data, dtype=np.float64, ensure_min_samples=2)
+    values = _check_observations(data, SpreadICA())
     rows = np.delete(np.arange(len(values)), find_outliers(values))
     return len(fit_whitening(values, rows, n_components).matrix)
+
+
+def _check_observations(X: ArrayLike, estimator: SpreadICA) -> Matrix:
+    """Return `X` as finite float64 (n_samples, n_features), whose features `estimator` notes."""
+    data = validate_data(estimator, X, dtype=np.float64, ensure_min_samples=2)
+    if len(data) < data.shape[1]:
+        raise InputError(
+            f"X has the shape {data.shape}, but SpreadICA needs (samples, channels), with more "
+            "samples than channels. If each row is a channel, pass X.T."
+        )
+    return data
 
 
 def _standardise(unmixing: Matrix, white: Matrix) -> tuple[Matrix, Matrix]:
@@ -226,5 +237,5 @@ def _standardise(unmixing: Matrix, white: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _listed(indices: Rows) -> str:
-    more = f" and {len(indices) - MOST_NAMED} more" if len(indices) > MOST_NAMED else ""
-    return f"{(indices[:MOST_NAMED] + 1).tolist()}{more} (counting from 1)"
+    more = f" and {len(indices) - MAX_NAMED} more" if len(indices) > MAX_NAMED else ""
+    return f"{(indices[:MAX_NAMED] + 1).tolist()}{more} (counting from 1)"

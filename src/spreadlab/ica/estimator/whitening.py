@@ -1,4 +1,4 @@
-"""The rank of a recording, and the linear map that makes it white."""
+"""The rank of a recording, judged against its rounding, and the linear map that makes it white."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,19 +8,24 @@ import scipy.stats
 from numpy.typing import NDArray
 
 from spreadlab.errors import InputError
-from spreadlab.ica.estimator.rounding import rounding_variance
-from spreadlab.ica.mixture import Matrix
+from spreadlab.ica import Matrix
 
 Rows = NDArray[np.intp]
 
 BLOCK = 8192  # rows handled at once, so that no copy of the whole recording is made
 SAMPLE = 4000  # rows that are enough to tell a channel's rounding or shape
 # Float32 arithmetic leaves errors of about this share of a channel's deviation, in any format.
-LEAST_ERROR = 5e-7
+MIN_ERROR = 5e-7
 # A rounding error of half a step in every row has 3 times the usual variance.
 RANK_MARGIN = 4
 SHARED_CORRELATION = 0.5
 NOISE_WEIGHT = 1e-3
+
+EPSILON = float(np.finfo(float).eps)
+# Fewer distinct values than this may be the exact levels of a discrete signal.
+MIN_LEVELS = 24
+MAX_DIGITS = 9
+MAX_DIVISOR = 2000  # the most steps that the two closest values of a channel may lie apart
 
 
 class Whitening(NamedTuple):
@@ -77,7 +82,7 @@ def fit_whitening(data: Matrix, rows: Rows, n_components: int | None = None) -> 
 def rounding_errors(sample: Matrix, scales: Matrix) -> Matrix:
     """Estimate the standard deviation of each column's rounding error, relative to its scale."""
     variances = [rounding_variance(channel) for channel in np.ascontiguousarray(sample.T)]
-    return np.hypot(np.sqrt(variances) / scales, LEAST_ERROR)
+    return np.hypot(np.sqrt(variances) / scales, MIN_ERROR)
 
 
 def choose_rows(rows: Rows, most: int) -> Rows:
@@ -120,3 +125,71 @@ def _channel_weights(sample: Matrix, scales: Matrix, correlation: Matrix, count:
         if scipy.stats.jarque_bera(sample[:, channel]).pvalue > 1e-4:
             weights[channel] *= NOISE_WEIGHT
     return weights
+
+
+def rounding_variance(channel: Matrix) -> float:
+    """Estimate the variance of the rounding error in one channel's values, (N,).
+
+    It recognises a fixed number of decimals or of significant digits, float32, and integer counts
+    with any gain and offset. Rounding to a step q leaves an error of variance q²/12.
+
+    >>> counts = np.random.default_rng(0).integers(-500, 500, 200)
+    >>> round(12 * rounding_variance(7.3 + 0.25 * counts), 6)
+    0.0625
+    """
+    levels = np.unique(channel)
+    steps = np.spacing(np.abs(channel))
+    if len(levels) >= MIN_LEVELS:
+        steps = np.maximum(steps, _floating_steps(channel))
+        steps = np.maximum(steps, _decimal_step(levels))
+        steps = np.maximum(steps, _lattice_step(levels, float(steps.max())))
+    return float(np.square(steps).mean() / 12)
+
+
+def _are_whole(values: Matrix) -> np.ndarray:
+    return np.abs(values - values.round()) <= 8 * EPSILON * np.abs(values)
+
+
+def _largest_step(values: Matrix, steps: Matrix) -> float:
+    """Return the first of `steps` that divides all the values, or 0. A few are tested first."""
+    likely = _are_whole(values[:: len(values) // 8, None] / steps).all(axis=0)
+    return next((float(step) for step in steps[likely] if _are_whole(values / step).all()), 0.0)
+
+
+def _decimal_step(levels: Matrix) -> float:
+    """Return the size of the last decimal place in use, or 0 if there is none."""
+    first = int(np.log10(np.abs(levels).max()))
+    return _largest_step(levels, 10.0 ** np.arange(first, max(first - 13, -300), -1))
+
+
+def _floating_steps(channel: Matrix) -> Matrix:
+    """Return each value's rounding step if all are float32 or have few significant digits, or 0."""
+    sizes = np.abs(channel)
+    decades = 10 ** np.floor(np.log10(sizes.clip(min=1e-290)))
+    if step := _largest_step(sizes / decades, 10.0 ** -np.arange(MAX_DIGITS)):
+        return step * decades
+    with np.errstate(over="ignore"):
+        singles = sizes.astype(np.float32)
+    return np.spacing(singles).astype(float) if (singles == sizes).all() else np.zeros_like(sizes)
+
+
+def _lattice_step(levels: Matrix, error: float) -> float:
+    """Return the largest step that divides every gap between the sorted `levels`, or 0.
+
+    A gap may be off by `error`, because scaled counts are often rounded again when saved.
+    """
+    gaps = np.sort(np.diff(levels))
+    error += 4 * EPSILON * np.abs(levels).max()
+    steps = gaps[0] / np.arange(1, MAX_DIVISOR + 1)
+    steps = steps[steps > 5 * error]
+    # Each gap that fits a step also measures it more exactly, ready for the next and longer gap.
+    known = gaps[0]
+    for gap in gaps[np.unique(np.geomspace(1, len(gaps), 60).astype(int) - 1)]:
+        slack = error * (1 + gap / known)
+        counts = (gap / steps).round()
+        fits = np.abs(gap - counts * steps) <= slack
+        steps, known = gap / counts[fits], gap
+        if not len(steps):
+            return 0.0
+    misfits = np.abs(gaps - steps[0] * (gaps / steps[0]).round())
+    return float(steps[0]) if misfits.max() <= 1.5 * error else 0.0
