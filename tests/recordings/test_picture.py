@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from spreadlab.recordings import picture as source_picture
-from spreadlab.recordings.base import Column
+from spreadlab.recordings.formats import Column
 from spreadlab.recordings.picture import SourceSummary, draw_sources, label_channels, save_sources
 
 

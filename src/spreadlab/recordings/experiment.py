@@ -16,7 +16,7 @@ from spreadlab.files import digest
 from spreadlab.ica import Matrix
 from spreadlab.ica.estimator import SpreadICA, count_components
 from spreadlab.ica.estimator.outliers import find_outliers
-from spreadlab.recordings.base import counted
+from spreadlab.recordings.formats import counted
 from spreadlab.recordings.formats.numbers import MARKS
 from spreadlab.recordings.formats.wav import WavFiles
 from spreadlab.recordings.picture import SourceSummary, save_sources, summarise

@@ -14,7 +14,7 @@ from scipy import signal
 
 from spreadlab.files import write_figure
 from spreadlab.ica import Matrix
-from spreadlab.recordings.base import Column
+from spreadlab.recordings.formats import Column
 from spreadlab.recordings.separation import Separation
 
 SOURCES_IN_A_PICTURE = 64

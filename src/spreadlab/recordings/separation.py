@@ -14,8 +14,8 @@ from spreadlab.errors import InputError
 from spreadlab.files import atomic_write, digest, read_mapping, write_json, write_text
 from spreadlab.ica import Matrix
 from spreadlab.ica.estimator import GaussianSourcesWarning, OutlierWarning, SpreadICA
-from spreadlab.recordings.base import RecordingFile, counted
 from spreadlab.recordings.channels import Choice
+from spreadlab.recordings.formats import RecordingFile, counted
 from spreadlab.recordings.formats.wav import write_wav
 from spreadlab.recordings.recording import Recording
 
