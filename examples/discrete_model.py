@@ -63,16 +63,13 @@ def true_model() -> NoisyOr:
     return model
 
 
-# Each loss takes log p(x, h) and log q(h|x), both (N, K), and α. α-VIMCO takes its samples in
-# groups, (N, J, K): here each sample is a group of its own.
+# Each loss takes log p(x, h) and log q(h|x), both (N, K), and α.
 LOSSES: dict[str, Loss] = {
-    "α-VIMCO, annealed": lambda p, q, alpha: vimco.surrogate_loss(
-        p[..., None], q[..., None], alpha
-    ),
-    "OVIS, annealed": vimco.ovis_loss,
-    "VIMCO": lambda p, q, _: vimco.vimco_loss(p, q),
-    "Wake-sleep": lambda p, q, _: vimco.wake_sleep_loss(p, q),
-    "Helmholtz": lambda p, q, _: vimco.helmholtz_loss(p, q),
+    "α-VIMCO, annealed": lambda p, q, alpha: vimco.surrogate_loss(p, q, alpha, dim=1),
+    "OVIS, annealed": lambda p, q, alpha: vimco.ovis_loss(p, q, alpha, dim=1),
+    "VIMCO": lambda p, q, _: vimco.vimco_loss(p, q, dim=1),
+    "Wake-sleep": lambda p, q, _: vimco.wake_sleep_loss(p, q, dim=1),
+    "Helmholtz": lambda p, q, _: vimco.helmholtz_loss(p, q, dim=1),
 }
 
 

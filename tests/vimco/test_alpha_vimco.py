@@ -50,8 +50,8 @@ def test_float32_near_minus_500_agrees_with_80_digits(shape, alpha, lead, contro
     log_w = 3 * torch.randn(shape) - 500
     log_w[0, 0] += lead
     bound, signals = exact_bound_and_signals(log_w, alpha, control_variate)
-    assert alpha_bound(log_w, alpha).item() == pytest.approx(bound, abs=1e-4)
-    found = learning_signals(log_w, alpha, control_variate=control_variate)
+    assert alpha_bound(log_w, alpha, dim=(0, 1)).item() == pytest.approx(bound, abs=1e-4)
+    found = learning_signals(log_w, alpha, dim=(0, 1), control_variate=control_variate)
     assert found.dtype == torch.float32
     torch.testing.assert_close(found.double(), signals, atol=3e-6 + 2e-7 * lead, rtol=1e-5)
 
@@ -75,21 +75,21 @@ def test_the_limits_in_alpha_and_the_order_between_them():
 
 
 def test_one_dominant_weight_among_very_many():
-    log_w = torch.full((100_000, 1), -80.0)
+    log_w = torch.full((100_000,), -80.0)
     log_w[0] = 0
-    assert alpha_bound(log_w, 0).item() == pytest.approx(-math.log(100_000), abs=1e-5)
+    assert alpha_bound(log_w, 0, dim=0).item() == pytest.approx(-math.log(100_000), abs=1e-5)
 
 
 def test_weights_of_zero():
     log_w = torch.tensor([[0.0, 2.0], [0.0, 0.0]]).log().requires_grad_()
-    bound = alpha_bound(log_w, 0.5)
+    bound = alpha_bound(log_w, 0.5, dim=(0, 1))
     assert bound.item() == pytest.approx(math.log(0.25))
     assert torch.autograd.grad(bound, log_w)[0].tolist() == [[0, pytest.approx(1)], [0, 0]]
-    assert alpha_bound(torch.full((2, 2), -math.inf), 0.5) == -math.inf
+    assert alpha_bound(torch.full((1, 2, 2), -math.inf), 0.5) == -math.inf
 
 
 def test_half_precision_is_widened():
-    assert alpha_bound(torch.zeros(2, 2, dtype=torch.bfloat16), 0.5).dtype == torch.float32
+    assert alpha_bound(torch.zeros(1, 2, 2, dtype=torch.bfloat16), 0.5).dtype == torch.float32
 
 
 def test_a_continuous_model_gets_the_reparameterised_gradient():
@@ -115,6 +115,7 @@ def test_the_value_of_the_loss_is_minus_the_bound():
         (((1, 2, 2), (1, 2, 2)), torch.zeros(2), "Give one number"),
         (((1, 2, 2), (1, 2, 2)), math.nan, "from 0 to 1"),
         (((5,), (5,)), 0.5, "J groups of K"),
+        (((5, 0, 2), (5, 0, 2)), 0.5, "no samples"),
         (((2, 2), (2, 1)), 0.5, "Give both"),
     ],
 )
@@ -124,15 +125,7 @@ def test_bad_arguments(shapes, alpha, message):
 
 
 def test_the_bound_of_a_single_sample_is_its_log_weight():
-    assert alpha_bound(torch.tensor([[-3.0]]), 0.5) == -3
-
-
-def test_plain_vimco_keeps_the_examples_apart_and_a_matrix_is_not_silently_grouped():
-    log_p, log_q = torch.randn(2, 8, 5)
-    expected = -(log_p - log_q).exp().mean(dim=1).log()
-    torch.testing.assert_close(spreadlab.vimco_loss(log_p, log_q), expected)
-    with pytest.warns(UserWarning, match=r"\(8, 5\) as \(J, K\).*vimco_loss"):
-        assert surrogate_loss(log_p, log_q, 0.5) == -alpha_bound(log_p - log_q, 0.5)
+    assert alpha_bound(torch.tensor([[[-3.0]]]), 0.5) == -3
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -81,9 +81,8 @@ def test_alpha_vimco_is_unbiased_with_every_control_variate(shape, alpha, forbid
     model = Enumerated(shape, forbidden)
     for floor, options in [
         (-1000, {}),
-        (0, {"floor": 0}),
-        (-30, {"floor": -30, "control_variate": "arithmetic"}),
-        (-30, {"floor": torch.full_like(model.chances, -30), "centre_weights": True}),
+        (-60, {"floor": -60, "control_variate": "arithmetic"}),
+        (-60, {"floor": torch.full_like(model.chances, -60), "centre_weights": True}),
     ]:
         found = model.mean_gradient(partial(surrogate_loss, alpha=alpha, **options))
         torch.testing.assert_close(found, model.gradient_of_expected_bound(alpha, floor))
@@ -113,7 +112,7 @@ def test_the_control_variate_takes_away_most_of_the_variance(shape, alpha, contr
 def test_vimco_and_ovis_at_zero_are_unbiased_for_the_importance_weighted_bound(loss, forbidden):
     model = Enumerated((4,), forbidden)
     exact = model.gradient_of_expected_bound(alpha=0, floor=-1000)
-    torch.testing.assert_close(model.mean_gradient(loss), exact)
+    torch.testing.assert_close(model.mean_gradient(partial(loss, dim=1)), exact)
 
 
 @FORBIDDEN
@@ -136,7 +135,7 @@ def test_a_biased_estimator_has_its_closed_form_in_every_draw(loss, power, signa
     log_p, log_q = (values.detach().requires_grad_() for values in (model.log_p, model.log_q))
     powers = (log_p - log_q).detach().exp() ** power
     v = (powers / powers.sum(dim=1, keepdim=True)).nan_to_num(0)
-    losses = loss(log_p, log_q)
+    losses = loss(log_p, log_q, dim=1)
     torch.testing.assert_close(losses, -powers.mean(dim=1).log() / power)
     torch.testing.assert_close(torch.autograd.grad(-losses.sum(), (log_p, log_q)), (v, signals(v)))
 
@@ -183,17 +182,50 @@ def test_a_nan_is_not_hidden(estimator):
     assert estimator(log_p, torch.zeros(1, 2, 2), 0.5).isnan().all()
 
 
-@pytest.mark.parametrize("loss", [vimco_loss, wake_sleep_loss, helmholtz_loss, ovis_loss])
-def test_a_proposal_learns_to_avoid_what_the_model_forbids(loss):
+FLOORED = [
+    vimco_loss,
+    partial(vimco_loss, floor=0),
+    partial(surrogate_loss, alpha=0.5),
+    partial(surrogate_loss, alpha=0.9999),  # one forbidden sample costs the bound 4,000 nats
+    partial(surrogate_loss, alpha=1),
+    partial(ovis_loss, gamma=0, epsilon=0),
+]
+
+
+@pytest.mark.parametrize("level", [-100, -5000])
+@pytest.mark.parametrize("loss", [*FLOORED, wake_sleep_loss, helmholtz_loss, ovis_loss])
+def test_a_proposal_learns_to_avoid_what_the_model_forbids(loss, level):
     logits = torch.tensor([2.0, 0, 0], requires_grad=True)
-    log_p = torch.tensor([-math.inf, -100, -101])
+    log_p = torch.tensor([-math.inf, 0, -1]) + level
     optimiser = torch.optim.Adam([logits], lr=0.2)
     for _ in range(40):
         h = torch.multinomial(logits.softmax(0), 150, replacement=True).view(50, 3)
         optimiser.zero_grad()
-        loss(log_p[h], logits.log_softmax(0)[h]).mean().backward()
+        loss(log_p[h], logits.log_softmax(0)[h], dim=1).mean().backward()
         optimiser.step()
     assert logits.softmax(0)[0] < 0.05
+
+
+@pytest.mark.parametrize("loss", FLOORED)
+def test_far_below_the_floor_the_mean_gradient_still_leads_to_the_posterior(loss):
+    log_p = torch.tensor([-math.inf, 0, -1], dtype=torch.float64) - 1e6
+    draws = torch.cartesian_prod(*3 * [torch.arange(3)])
+
+    def mean_gradient(q):
+        logits = q.log().requires_grad_()
+        log_q = logits.log_softmax(0)[draws]
+        return torch.autograd.grad(-loss(log_p[draws], log_q, dim=1), logits, q[draws].prod(1))[0]
+
+    for forbidden in (0.99, 0.5, 0.01, 1e-9):
+        q = (1 - forbidden) * log_p.softmax(0) + torch.tensor([forbidden, 0, 0])
+        assert mean_gradient(q)[0] < 0
+    assert mean_gradient(q).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("floor", [math.nan, -math.inf, None, torch.zeros(8, 1)])
+def test_a_floor_that_cannot_be_used_is_refused(floor):
+    with pytest.raises(InputError, match="floor"):
+        vimco_loss(torch.zeros(8, 5), torch.zeros(8, 5), dim=1, floor=floor)
 
 
 @ESTIMATORS
@@ -208,6 +240,6 @@ def test_bfloat16_inputs_are_widened_before_they_are_subtracted(estimator):
 @pytest.mark.parametrize("loss", [vimco_loss, wake_sleep_loss, helmholtz_loss, ovis_loss])
 def test_samples_that_cannot_be_compared_are_refused(loss):
     with pytest.raises(InputError, match="at least two samples"):
-        loss(torch.zeros(8, 1), torch.zeros(8, 1))
-    with pytest.raises(InputError, match=r"Give both the shape \(\.\.\., K\)"):
-        loss(torch.zeros(8, 5), torch.zeros(8, 1))
+        loss(torch.zeros(8, 1), torch.zeros(8, 1), dim=1)
+    with pytest.raises(InputError, match=r"Give both one value"):
+        loss(torch.zeros(8, 5), torch.zeros(8, 1), dim=1)

@@ -17,7 +17,7 @@ from spreadlab.vimco.losses import surrogate_loss
 from spreadlab.vimco.signals import require_control_variate
 
 SAMPLING_BATCH_SIZE = 100
-LEAST_PIXEL_MEAN = 1e-3  # a pixel that is never on in training may be on in a held-out image
+MIN_PIXEL_MEAN = 1e-3  # a pixel that is never on in training may be on in a held-out image
 
 
 class SigmoidBeliefNet(Part, nn.Module):
@@ -91,7 +91,7 @@ class SigmoidBeliefNet(Part, nn.Module):
             pixel_means: The mean image in [0, 1], (C, H, W) or flattened.
         """
         self.pixel_means.copy_(pixel_means.flatten())
-        self.get_parameter("decoder.0.output.bias").copy_(self.pixel_means.logit(LEAST_PIXEL_MEAN))
+        self.get_parameter("decoder.0.output.bias").copy_(self.pixel_means.logit(MIN_PIXEL_MEAN))
 
     def forward(
         self, images: Tensor, samples: int, dtype: torch.dtype | None = None

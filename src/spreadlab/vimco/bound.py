@@ -1,4 +1,4 @@
-"""The multi-sample Rényi bound."""
+"""The multi-sample Rényi bound, and the layout of the log-weights that it is computed from."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,11 @@ from torch import Tensor
 from spreadlab.errors import InputError, require_fraction
 
 Scalar = float | Tensor
+Dim = int | tuple[int, ...] | None
+LAST_TWO = (-2, -1)
 
 
-def alpha_bound(log_w: Tensor, alpha: Scalar) -> Tensor:
+def alpha_bound(log_w: Tensor, alpha: Scalar, *, dim: Dim = None) -> Tensor:
     r"""Estimate a lower bound on log p(x) from J groups of K importance weights.
 
     .. math::
@@ -24,24 +26,65 @@ def alpha_bound(log_w: Tensor, alpha: Scalar) -> Tensor:
     and α = 1 the mean of J such bounds on K.
 
     Arguments:
-        log_w: The log-weights, (..., J, K). The last two axes both hold samples of one example.
+        log_w: The log-weights, by default (N, ..., J, K).
         alpha: From 0 to 1. It may be a tensor of shape (), whose value is not read or checked.
+        dim: The axes of the groups and of the samples in a group; or one axis of samples, each of
+            which is a group of its own. The other axes hold the examples. It may be left out if
+            there are at least three axes, and the last two are J and K.
 
     Returns:
-        L for each example, (...), in at least float32.
+        L for each example, in at least float32.
 
     Reference:
         Webb and Teh, A Tighter Monte Carlo Objective with Rényi α-divergence Measures.
 
     >>> log_w = torch.tensor([[1.0, 1.0], [9.0, 9.0]]).log()
-    >>> [round(alpha_bound(log_w, alpha).exp().item(), 3) for alpha in (0, 0.5, 1)]
+    >>> [round(alpha_bound(log_w, alpha, dim=(0, 1)).exp().item(), 3) for alpha in (0, 0.5, 1)]
     [5.0, 4.0, 3.0]
     """
-    log_w, peak = centred(log_w)
+    log_w, peak = centred(in_groups(log_w, dim))
     of_groups = log_mean_exp(log_w)
     return peak + by_power(
         power_of(alpha), partial(_log_power_mean, of_groups), lambda: of_groups.mean(dim=-1)
     )
+
+
+def in_groups(values: Tensor, dim: Dim) -> Tensor:
+    """Check one value for each sample, and arrange them as (..., J, K) in at least float32.
+
+    Every estimator reads its arguments through this. It looks only at shapes, so it never waits for
+    the GPU.
+    """
+    values = torch.as_tensor(values)
+    axes = sample_axes(values.shape, dim)
+    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    return (
+        values.movedim(axes, LAST_TWO) if len(axes) == 2 else values.movedim(*axes, -1)[..., None]
+    )
+
+
+def sample_axes(shape: torch.Size, dim: Dim = None) -> tuple[int, ...]:
+    """Return the one or two axes that hold an example's samples."""
+    if dim is None and len(shape) < 3:
+        raise InputError(
+            f"The shape {tuple(shape)} does not say which axes hold the samples. Give dim=1 for "
+            "(batch, samples), dim=0 for (samples, batch), or dim=(0, 1) for one example's J "
+            "groups of K samples."
+        )
+    axes = LAST_TWO if dim is None else tuple(dim) if isinstance(dim, tuple | list) else (dim,)
+    exist = all(type(axis) is int and -len(shape) <= axis < len(shape) for axis in axes)
+    if (
+        not exist
+        or len(axes) not in (1, 2)
+        or len({axis % len(shape) for axis in axes}) < len(axes)
+    ):
+        raise InputError(
+            f"dim is {dim!r}. Set it to one axis of the shape {tuple(shape)}, or to two different "
+            "ones: the groups, and the samples in a group."
+        )
+    if any(shape[axis] == 0 for axis in axes):
+        raise InputError(f"The shape {tuple(shape)} has no samples on the axes {axes}.")
+    return axes
 
 
 def power_of(alpha: Scalar) -> Scalar:
@@ -73,21 +116,11 @@ def log_mean_exp(values: Tensor) -> Tensor:
 def centred(log_w: Tensor) -> tuple[Tensor, Tensor]:
     """Subtract each example's largest log-weight. Return the result and that largest value.
 
-    Both are in at least float32. Near −500, float32 rounds to steps of 3e-5, and subtracting first
-    keeps that error out of the later arithmetic.
+    Near −500, float32 rounds to steps of 3e-5, and subtracting first keeps that error out of the
+    later arithmetic.
     """
-    log_w = widened(torch.as_tensor(log_w))
-    if log_w.ndim < 2 or 0 in log_w.shape[-2:]:
-        raise InputError(
-            f"The log-weights have shape {tuple(log_w.shape)}. Give them the shape (..., J, K), "
-            "for J groups of K samples."
-        )
-    peak = log_w.detach().amax(dim=(-2, -1)).nan_to_num(neginf=0.0)
+    peak = log_w.detach().amax(dim=LAST_TWO).nan_to_num(neginf=0.0)
     return log_w - peak[..., None, None], peak
-
-
-def widened(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 def _log_power_mean(log_values: Tensor, power: Scalar) -> Tensor:

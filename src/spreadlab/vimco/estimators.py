@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from spreadlab.errors import InputError, require_choice, require_fraction
 from spreadlab.parts import Part
-from spreadlab.vimco.bound import Scalar
+from spreadlab.vimco.bound import Scalar, sample_axes
 from spreadlab.vimco.losses import (
     OVIS_EPSILON,
     helmholtz_loss,
@@ -95,7 +95,7 @@ class WakeSleep(Estimator):
     """Reweighted wake-sleep. It calls `wake_sleep_loss` on all JK samples, and ignores α."""
 
     def forward(self, log_p: Tensor, log_q: Tensor, alpha: Scalar) -> Tensor:
-        return wake_sleep_loss(log_p.flatten(-2), log_q.flatten(-2))
+        return wake_sleep_loss(log_p, log_q, dim=sample_axes(log_p.shape))
 
     def uses_alpha(self, groups: int) -> bool:
         return False
@@ -108,7 +108,7 @@ class Helmholtz(Estimator):
     """
 
     def forward(self, log_p: Tensor, log_q: Tensor, alpha: Scalar) -> Tensor:
-        return helmholtz_loss(log_p.flatten(-2), log_q.flatten(-2))
+        return helmholtz_loss(log_p, log_q, dim=sample_axes(log_p.shape))
 
     def uses_alpha(self, groups: int) -> bool:
         return False
@@ -130,7 +130,12 @@ class OVIS(Estimator):
 
     def forward(self, log_p: Tensor, log_q: Tensor, alpha: Scalar) -> Tensor:
         return ovis_loss(
-            log_p.flatten(-2), log_q.flatten(-2), alpha, gamma=self.gamma, epsilon=self.epsilon
+            log_p,
+            log_q,
+            alpha,
+            dim=sample_axes(log_p.shape),
+            gamma=self.gamma,
+            epsilon=self.epsilon,
         )
 
     def check_alpha(self, alpha: float) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, softplus
 
-LEAST_LOGIT = -60.0
+MIN_LOGIT = -60.0
 
 
 class BernoulliLayer(nn.Module):
@@ -78,7 +78,7 @@ class _LinearLogProb(torch.autograd.Function):
         signed = products.add_(bias).mul_(signs)  # σ of this is the probability of the unit's value
         # The clamp stops σ(s) from underflowing. That far out, log σ(s) equals s, so adding back
         # what the clamp removed is exact.
-        clamped_away = signed.sum(dim=-1) - signed.clamp_(min=LEAST_LOGIT).sum(dim=-1)
+        clamped_away = signed.sum(dim=-1) - signed.clamp_(min=MIN_LOGIT).sum(dim=-1)
         log_probs = signed.sigmoid_().log_().sum(dim=-1) + clamped_away
         if any(ctx.needs_input_grad):
             residuals = torch.addcmul(signs, signs, signed.exp_(), value=-1, out=signed)

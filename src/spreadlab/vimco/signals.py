@@ -8,16 +8,32 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from spreadlab.errors import InputError, require_choice
-from spreadlab.vimco.bound import Scalar, by_power, centred, log_mean_exp, power_of
+from spreadlab.vimco.bound import (
+    LAST_TWO,
+    Dim,
+    Scalar,
+    by_power,
+    centred,
+    in_groups,
+    log_mean_exp,
+    power_of,
+    sample_axes,
+)
 
 CONTROL_VARIATES = ("geometric", "arithmetic")
-# What a bound of −∞ counts as. It must lie below the finite bounds: at 0, a proposal would gain
-# by drawing only what the model forbids.
-FLOOR = -1000.0
+FLOOR = -1000.0  # what a bound of −∞ counts as
+# The fewest nats by which a finite bound beats one of −∞, wherever the floor is. Otherwise a model
+# whose bounds lie below the floor would reward its proposal for drawing what it forbids.
+MIN_LEAD = 10.0
 
 
 def learning_signals(
-    log_w: Tensor, alpha: Scalar, *, control_variate: str = "geometric", floor: Scalar = FLOOR
+    log_w: Tensor,
+    alpha: Scalar,
+    *,
+    dim: Dim = None,
+    control_variate: str = "geometric",
+    floor: Scalar = FLOOR,
 ) -> Tensor:
     """Compute L − L₋ⱼₖ, by which α-VIMCO scales each sample's ∇log q, in O(JK).
 
@@ -25,23 +41,33 @@ def learning_signals(
     groups when K = 1. It does not depend on hⱼₖ, so subtracting it adds no bias.
 
     Arguments:
-        log_w: The log-weights, (..., J, K).
+        log_w: The log-weights, by default (N, ..., J, K).
         alpha: As for `alpha_bound`.
+        dim: As for `alpha_bound`.
         control_variate: Which mean. "geometric" is VIMCO's. "arithmetic" makes L₋ⱼₖ the bound of
             the other samples alone; when K = 1 it is therefore the mean of their w^(1 − α).
-        floor: What stands in for an L or an L₋ⱼₖ of −∞: a number, or one for each example.
+        floor: What an L or an L₋ⱼₖ of −∞ counts as: a number, or one for each example. It is
+            lowered where necessary, to 10 nats below the finite bound that it is compared with.
 
     Returns:
-        The signals, (..., J, K), with no gradient.
+        The signals, in the shape of `log_w`, with no gradient.
 
-    >>> learning_signals(torch.tensor([[1.0, 7.0]]).log(), alpha=0).exp()
+    >>> learning_signals(torch.tensor([[1.0, 7.0]]).log(), alpha=0, dim=(0, 1)).exp()
     tensor([[0.5714, 4.0000]])
     """
-    log_w, peak = centred(torch.as_tensor(log_w).detach())
+    log_w = torch.as_tensor(log_w)
+    axes = sample_axes(log_w.shape, dim)
+    signals = grouped_signals(in_groups(log_w, dim), alpha, control_variate, floor)
+    return signals.movedim(LAST_TWO, axes) if len(axes) == 2 else signals[..., 0].movedim(-1, *axes)
+
+
+def grouped_signals(log_w: Tensor, alpha: Scalar, control_variate: str, floor: Scalar) -> Tensor:
+    """Compute `learning_signals` for log-weights that are already `in_groups`."""
+    log_w, peak = centred(log_w.detach())
     power, (groups, group_size) = power_of(alpha), log_w.shape[-2:]
     require_control_variate(groups, group_size)
     require_choice("control_variate", control_variate, CONTROL_VARIATES)
-    centred_floor = (checked_floor(floor) - peak)[..., None, None]
+    centred_floor = (checked_floor(floor, peak.shape) - peak)[..., None, None]
     actual = log_mean_exp(log_w)
     replaced = _group_bounds_without_each(log_w, power, control_variate)
     change = replaced - actual[..., None]
@@ -75,12 +101,22 @@ def require_control_variate(groups: int, group_size: int) -> None:
         )
 
 
-def checked_floor(floor: Scalar) -> Scalar:
-    if isinstance(floor, Tensor):
-        return floor.detach()
-    if not isinstance(floor, int | float) or not -math.inf < floor < math.inf:
-        raise InputError(f"floor is {floor!r}. Set it to a finite number below the usual bounds.")
-    return floor
+def checked_floor(floor: Scalar, examples: torch.Size) -> Scalar:
+    if not isinstance(floor, Tensor):
+        if not isinstance(floor, int | float) or not -math.inf < floor < math.inf:
+            raise InputError(f"floor is {floor!r}. Set it to a finite number.")
+        return floor
+    if floor.ndim and floor.shape != examples:
+        raise InputError(
+            f"floor has shape {tuple(floor.shape)}. Give one number, or one for each example: "
+            f"{tuple(examples)}."
+        )
+    return floor.detach()
+
+
+def lead_over_floor(bound: Tensor, floor: Scalar) -> Tensor:
+    """Return by how much a bound beats one of −∞. That is 0 if it is −∞ itself."""
+    return (bound - floor).clamp(min=MIN_LEAD).masked_fill(bound.isneginf(), 0)
 
 
 def log_sum_of_others(values: Tensor) -> Tensor:
@@ -93,9 +129,8 @@ def _floored(difference: Tensor, bound: Tensor, without: Tensor, floor: Tensor) 
 
     Where both are finite, `difference` is used: it is the same value, computed more exactly.
     """
-    no_bound, no_baseline = bound.isneginf(), without.isneginf()
-    floored = torch.where(no_bound, floor, bound) - torch.where(no_baseline, floor, without)
-    return torch.where(no_bound | no_baseline, floored, difference)
+    floored = lead_over_floor(bound, floor) - lead_over_floor(without, floor)
+    return torch.where(bound.isneginf() | without.isneginf(), floored, difference)
 
 
 def _group_bounds_without_each(log_w: Tensor, power: Scalar, control_variate: str) -> Tensor:
