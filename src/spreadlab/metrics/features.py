@@ -80,8 +80,12 @@ def _read(path: Path) -> Features | None:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """Turn off TF32, which cuDNN uses by default and which keeps only ten bits of each factor."""
-    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    """Compute float32 in full. TF32, cuDNN's default, keeps only ten bits of each factor.
+
+    `torch.set_float32_matmul_precision` has a CPU round its factors too, which this also undoes.
+    """
+    libraries: Any = torch.backends
+    backends = [libraries.cudnn.conv, libraries.cuda.matmul, libraries.mkldnn.matmul]
     before = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:
