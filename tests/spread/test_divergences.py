@@ -163,7 +163,7 @@ def test_working_in_chunks_changes_neither_value_nor_gradient(monkeypatch):
         return value, *torch.autograd.grad(value, q)
 
     whole = value_and_gradient()
-    monkeypatch.setattr("spreadlab.spread.sampled.MAX_RESIDUALS", 200)
+    monkeypatch.setattr("spreadlab.spread.batches.MAX_CHUNK", 200)
     torch.testing.assert_close(value_and_gradient(), whole)
 
 
