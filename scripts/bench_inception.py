@@ -24,13 +24,13 @@ def main() -> None:
     network = stock_network(ours.path).to(device)
 
     @torch.no_grad()
+    @without_tf32()  # as ours is: with TF32, a GPU would compute other features
     def stock() -> np.ndarray:
         images = to_unit_range(pixels, device).expand(-1, 3, -1, -1).contiguous()
         features = [network(batch)[0] for batch in images.split(STOCK_BATCH_SIZE)]
         return torch.cat(features).flatten(1).cpu().numpy()
 
-    with without_tf32():
-        error = np.abs(stock() - ours(pixels)).max()
+    error = np.abs(stock() - ours(pixels)).max()
     seconds = best_seconds({"stock": stock, "ours": lambda: ours(pixels)}, rounds=2)
     target = 3 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 2
     report(

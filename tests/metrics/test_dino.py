@@ -1,4 +1,6 @@
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -83,3 +85,62 @@ def test_other_weights_and_sizes_are_refused(small_dino, tmp_path):
     save_file({"other": torch.ones(1)}, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(InputError, match="not a plain DINOv2 model"):
         DinoFeatures(tmp_path)
+
+
+@pytest.fixture
+def hub(small_dino, tmp_path, monkeypatch):
+    """A stand-in for the hub on this machine. It serves `small_dino`, or never answers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path = small_dino / self.path.rpartition("/")[2]
+            server.requests.append(self.path)
+            if server.silent:
+                return finished.wait()
+            content = path.read_bytes() if path.is_file() else b""
+            self.send_response(200 if content else 404)
+            headers = {"ETag": path.stem, "X-Repo-Commit": 40 * "a", "Content-Length": len(content)}
+            for header in (
+                headers | ({} if content else {"X-Error-Code": "EntryNotFound"})
+            ).items():
+                self.send_header(*header)
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    server, finished = ThreadingHTTPServer(("127.0.0.1", 0), Handler), threading.Event()
+    server.requests, server.silent = [], False
+    address = f"http://127.0.0.1:{server.server_port}"
+    for name, value in {
+        "ENDPOINT": address,
+        "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+    }.items():
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    yield server
+    finished.set()
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_hub_that_does_not_answer_is_asked_once(hub, monkeypatch):
+    hub.silent = True
+    monkeypatch.setattr("spreadlab.metrics.dino.HUB_TIMEOUT", 0.5)
+    with pytest.raises(DinoUnavailable, match="Run spreadlab-prepare"):
+        DinoFeatures("somebody/model")
+    assert len(hub.requests) == 1
+
+
+def test_a_model_is_downloaded_once_and_then_needs_no_hub(hub, small_dino):
+    expected = DinoFeatures(small_dino).sha256
+    assert DinoFeatures("somebody/model").sha256 == expected
+    hub.requests.clear()
+    assert DinoFeatures("somebody/model").sha256 == expected
+    assert hub.requests == []

@@ -14,7 +14,7 @@ from spreadlab.data import load_celeba, load_mnist
 from spreadlab.errors import InputError
 from spreadlab.metrics.features import cached_features
 from spreadlab.metrics.fid import FID, moments
-from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.metrics.inception import OFFICIAL_URL, InceptionFeatures
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +91,7 @@ class RowSums:
 
     def __init__(self, sha256="a"):
         self.name, self.pipeline, self.sha256, self.seen = "sums", "", sha256, 0
+        self.device = torch.device("cpu")
 
     def __call__(self, pixels, label):
         self.seen += len(pixels)
@@ -146,5 +147,6 @@ def test_unusable_weights_name_the_remedy(tmp_path, content):
 
 
 def test_a_failed_download_names_the_remedy():
+    assert inception.FID_WEIGHTS_URL == OFFICIAL_URL
     with pytest.raises(InputError, match=r"download .* failed.*set fid\.weights"):
         InceptionFeatures()

@@ -8,15 +8,24 @@ from sklearn.metrics.pairwise import polynomial_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from spreadlab.data import load_mnist
-from spreadlab.metrics.fid import kernel_distance, precision_and_recall
+from spreadlab.metrics.fid import pairwise_scores
 from spreadlab.metrics.pixels import check_copies, nearest, sharpness
 
 CPU = torch.device("cpu")
 
 
+def kernel_distance(generated, real):
+    return pairwise_scores(generated, real, CPU)["kid"]
+
+
+def precision_and_recall(generated, real):
+    scores = pairwise_scores(generated, real, CPU)
+    return scores["precision"], scores["recall"]
+
+
 @pytest.fixture(params=range(3))
 def features(request, monkeypatch):
-    monkeypatch.setattr("spreadlab.metrics.fid.ROWS_AT_ONCE", 17)
+    monkeypatch.setattr("spreadlab.metrics.fid.TILE", 17)
     random = np.random.RandomState(request.param)
     return random.randn(60, 5).astype("f4"), (1.5 * random.randn(45, 5) + 0.7).astype("f4")
 
@@ -42,6 +51,39 @@ def test_precision_and_recall_match_scikit_learns_neighbours(features):
     generated, real = features
     expected = covered(generated, real), covered(real, generated)
     assert precision_and_recall(generated, real) == pytest.approx(expected)
+
+
+def inception_like(seed, count):
+    """Features that are positive, of low rank and far from the origin, as Inception's are."""
+    mixing = np.random.RandomState(9).randn(6, 2048)
+    factors = np.random.RandomState(seed).randn(count, 6) + seed / 2
+    return (0.3 + 0.1 * factors @ mixing).clip(0).astype("f4")
+
+
+def test_the_scores_are_those_that_stored_records_have():
+    found = pairwise_scores(inception_like(1, 600), inception_like(0, 530), CPU)
+    expected = {"kid": 0.04622257186746559, "precision": 520 / 600, "recall": 484 / 530}
+    assert found == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("count", [2, 3, 40])
+def test_a_set_covers_itself_and_its_duplicates(count):
+    points = inception_like(0, count)
+    assert precision_and_recall(points, points) == (1, 1)
+    assert precision_and_recall(np.repeat(points, 5, axis=0), points[::-1].copy()) == (1, 1)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_neither_the_device_nor_a_lower_precision_changes_the_scores(device):
+    sets = inception_like(1, 600), inception_like(0, 100)
+    expected = pairwise_scores(*sets, CPU)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast(device):
+            found = pairwise_scores(*sets, torch.device(device))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert found == pytest.approx(expected, rel=1e-10)
 
 
 def test_a_dropped_mode_costs_recall_and_not_precision():

@@ -1,7 +1,8 @@
 """Score a run, or a folder of images, by FID, KID, precision, recall and the DINO distance.
 
 With no options, a run is scored as its own record was, and two folders as pytorch-fid scores them.
-Either side can be an .npz file of pytorch-fid's statistics. The result is printed as JSON.
+Either side can also be images in a .npy or .npz file, or pytorch-fid's statistics. The result is
+printed as JSON.
 """
 
 import argparse
@@ -19,8 +20,8 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--reference",
         type=user_path,
-        help="the real images: a folder, an .npz file, mnist, celeba, or a run whose data to use; "
-        "default: the data of the run that is scored",
+        help="the real images: a folder, a .npy or .npz file, mnist, celeba, or a run whose data "
+        "to use; default: the data of the run that is scored",
     )
     parser.add_argument(
         "--split", choices=("train", "validation", "test"), help="default: the run's, or test"
@@ -34,7 +35,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--size",
         type=whole_number(8, 512),
-        help="crop and resize both folders' images to this side; default: leave them as they are",
+        help="crop and resize both sides' images to this side; default: leave them as they are",
     )
     parser.add_argument(
         "--weights",
@@ -60,4 +61,4 @@ def main(argv: list[str] | None = None) -> None:
         # Imported late, so that --help does not wait seconds for it.
         from spreadlab.runs.scoring import score
 
-        print(json.dumps(score(request), indent=2))
+        print(json.dumps(score(**vars(request)), indent=2))

@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
-from torchvision.transforms.functional import normalize
 
-from spreadlab.errors import InputError, SpreadlabError, require_count
+from spreadlab.errors import ArgumentError, InputError, SpreadlabError, require_count
 from spreadlab.metrics.features import FeatureNetwork
 
 MODEL, SIZE = "facebook/dinov2-small", 112
+FILES = ("config.json", "model.safetensors")
 PATCH = 14
+HUB_TIMEOUT = 5  # seconds
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -40,7 +41,7 @@ class DinoFeatures(FeatureNetwork):
     def __init__(self, model: str | Path = MODEL, size: int = SIZE, device: Any = "cpu"):
         require_count("dino.size", size)
         if size % PATCH:
-            raise InputError(f"dino.size is {size}. Set it to a multiple of {PATCH}, such as 112.")
+            raise ArgumentError("dino.size", f"is {size}. Set it to a multiple of {PATCH}.")
         self.model, self.size, self.device = str(model), size, torch.device(device)
         self.network = _pretrained(self.model).to(self.device)
         self.pipeline = f"8-bit images, bicubic resize to {size}x{size}, class token in float32"
@@ -56,21 +57,32 @@ class DinoFeatures(FeatureNetwork):
 
     def features(self, images: Tensor) -> Tensor:
         resized = interpolate(images, (self.size, self.size), mode="bicubic", antialias=True)
-        standard = normalize(resized.clamp(0, 1), IMAGENET_MEAN, IMAGENET_STD)
-        return self.network(standard).pooler_output
+        mean, std = images.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+        return self.network((resized.clamp(0, 1) - mean) / std).pooler_output
 
 
 def _pretrained(model: str) -> Any:
+    folder = Path(model).expanduser()
+    unavailable = DinoUnavailable(
+        f"{model} could not be loaded. Run spreadlab-prepare where there is a network, or name a "
+        "folder that holds it."
+    )
     # These imports take seconds, which a run without the DINO distance should not pay.
-    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    try:
+        cached = (try_to_load_from_cache(model, name) for name in FILES)
+        present = folder.is_dir() or all(isinstance(path, str) for path in cached)
+        if not present:  # with no network, `from_pretrained` would try again for minutes
+            get_hf_file_metadata(hf_hub_url(model, FILES[0]), timeout=HUB_TIMEOUT)
+    except Exception as error:  # the hub's releases use different HTTP libraries
+        raise unavailable from error
+
     from safetensors import SafetensorError
     from transformers import Dinov2Model, logging
 
-    folder = Path(model).expanduser()
     logging.disable_progress_bar()
     try:
-        # A compute node without a network would otherwise wait for the hub to time out.
-        present = folder.is_dir() or bool(try_to_load_from_cache(model, "model.safetensors"))
         loaded: Any = Dinov2Model.from_pretrained(
             folder if folder.is_dir() else model,
             local_files_only=present,
@@ -78,10 +90,7 @@ def _pretrained(model: str) -> Any:
             output_loading_info=True,
         )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise DinoUnavailable(
-            f"{model} could not be loaded. Run spreadlab-prepare where there is a network, or "
-            "name a folder that holds it."
-        ) from error
+        raise unavailable from error
     network, report = loaded
     # Missing weights would keep their random initial values.
     if report["missing_keys"] or report["unexpected_keys"]:

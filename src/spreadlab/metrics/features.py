@@ -31,7 +31,7 @@ class FeatureNetwork(ABC):
 
     name: str
     cpu_batch_size: int  # on a CPU, small batches keep the activations in cache
-    device: torch.device
+    device = torch.device("cpu")
     sha256: str
     pipeline: str
 
@@ -42,11 +42,15 @@ class FeatureNetwork(ABC):
     def describe(self) -> dict[str, Any]:
         return {"pipeline": self.pipeline, "weights_sha256": self.sha256}
 
-    def __call__(self, pixels: Pixels, batch_size: int | None = None, label: str = "") -> Features:
-        """Map bytes (N, H, W, 1 or 3) to features (N, D), with a progress bar called `label`."""
+    def __call__(
+        self, pixels: Pixels, batch_size: int | None = None, label: str | None = "Features"
+    ) -> Features:
+        """Map bytes (N, H, W, 1 or 3) to features (N, D). A `label` shows a progress bar."""
         size = batch_size or (self.cpu_batch_size if self.device.type == "cpu" else GPU_BATCH_SIZE)
         batches = []
-        progress = tqdm(total=len(pixels), desc=label or self.name, unit="image", disable=None)
+        progress = tqdm(
+            total=len(pixels), desc=label, unit="image", disable=None if label else True
+        )
         with progress, torch.inference_mode(), without_tf32():
             for start in range(0, len(pixels), size):
                 images = to_unit_range(pixels[start : start + size], self.device)
@@ -56,7 +60,7 @@ class FeatureNetwork(ABC):
 
 
 def cached_features(
-    network: FeatureNetwork, pixels: Pixels, cache_dir: Path, label: str = "Reference"
+    network: FeatureNetwork, pixels: Pixels, cache_dir: Path, label: str | None = "Reference"
 ) -> Features:
     """Return `network(pixels)`, cached by the pixels, the weights and the pipeline."""
     name = digest([fingerprint(pixels), network.sha256, network.pipeline])

@@ -1,8 +1,10 @@
-"""FID and the DINO distance: generated images against real ones, under one recorded protocol."""
+"""FID, KID, precision, recall and the DINO distance, each under one recorded protocol."""
 
+import math
 import zipfile
 import zlib
 from functools import cached_property
+from itertools import combinations_with_replacement, product
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import torch
 from numpy.lib.format import read_array
 from numpy.typing import NDArray
 from torch import Tensor
+from tqdm import tqdm
 
 from spreadlab.data.images import ImageSet, Pixels, fixed_subset
 from spreadlab.errors import InputError, require_count
@@ -18,8 +21,9 @@ from spreadlab.metrics.features import FeatureNetwork, Features, cached_features
 from spreadlab.metrics.frechet import frechet_distance
 
 Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
-ROWS_AT_ONCE = 1000
+TILE = 512  # the products of this many features with as many others are held at once
 NEIGHBOURS = 3
+ROUNDING = 1e-12  # of a squared distance in float64, relative to the features' squared length
 FEATURES = 2048
 
 
@@ -91,7 +95,7 @@ class FID(FrechetScore):
     name = "fid"
 
     def compare(self, generated: Features, real: Features) -> dict[str, float]:
-        return compare(generated, real)
+        return compare(generated, real, self.network.device)
 
 
 class DinoDistance(FrechetScore):
@@ -100,15 +104,9 @@ class DinoDistance(FrechetScore):
     name = "dino"
 
 
-def compare(generated: Features, real: Features) -> dict[str, float]:
+def compare(generated: Features, real: Features, device: torch.device) -> dict[str, float]:
     """Compute FID, KID, precision and recall from each set's Inception features, (N, 2048)."""
-    precision, recall = precision_and_recall(generated, real)
-    return {
-        "fid": distance(generated, real),
-        "kid": kernel_distance(generated, real),
-        "precision": precision,
-        "recall": recall,
-    }
+    return {"fid": distance(generated, real)} | pairwise_scores(generated, real, device)
 
 
 def distance(first: Features, second: Features) -> float:
@@ -119,48 +117,85 @@ def moments(features: Features) -> Moments:
     return features.mean(axis=0, dtype=np.float64), np.cov(features, rowvar=False, dtype=np.float64)
 
 
-def kernel_distance(first: NDArray[np.floating], second: NDArray[np.floating]) -> float:
-    """Estimate MMD² without bias from two sets (N, D), with the kernel k(a, b) = (a·b / D + 1)³.
+def pairwise_scores(generated: Features, real: Features, device: torch.device) -> dict[str, float]:
+    """Compute KID, precision and recall on `device`, from two sets of features (N, D).
 
-    Unlike FID, its expectation does not depend on the counts. It can fall below 0.
+    KID, of Bińkowski, Sutherland, Arbel and Gretton, estimates MMD² without bias, with the kernel
+    k(a, b) = (a·b / D + 1)³. It can fall below 0.
+
+    Precision, of Kynkäänniemi, Karras, Laine, Lehtinen and Aila, is the share of generated points
+    in a ball around some real point, which reaches to that point's third nearest neighbour. Recall
+    exchanges the two sets.
+
+    All three need only the pairs' inner products, so each of those is computed once. They are in
+    float64, which neither TF32 nor autocast affects.
     """
-    a, b = first.astype(np.float64), second.astype(np.float64)
-    return _mean_within(a) + _mean_within(b) - 2 * _total(a, b) / (len(a) * len(b))
+    ours, theirs = (torch.tensor(features, device=device) for features in (generated, real))
+    m, n = len(_slices(ours)), len(_slices(theirs))
+    tiles = (m * (m + 1) + n * (n + 1)) // 2 + m * n
+    with tqdm(total=tiles, desc="KID, precision, recall", unit="tile", disable=None) as progress:
+        our_kernel, our_radii = _within(ours, progress)
+        their_kernel, their_radii = _within(theirs, progress)
+        cross_kernel = torch.zeros_like(our_kernel)
+        precise, recalled = (
+            torch.zeros_like(r, dtype=torch.bool) for r in (our_radii, their_radii)
+        )
+        for rows, columns in product(_slices(ours), _slices(theirs)):
+            kernel, distances = _tile(ours[rows], theirs[columns])
+            cross_kernel += kernel.sum() / (len(ours) * len(theirs))
+            precise[rows] |= (distances <= their_radii[columns]).any(dim=1)
+            recalled[columns] |= (distances <= our_radii[rows, None]).any(dim=0)
+            progress.update()
+    return {
+        "kid": (our_kernel + their_kernel - 2 * cross_kernel).item(),
+        "precision": precise.double().mean().item(),
+        "recall": recalled.double().mean().item(),
+    }
 
 
-def _mean_within(rows: NDArray[np.float64]) -> float:
-    with_itself = ((np.square(rows).mean(axis=1) + 1) ** 3).sum()
-    return float(_total(rows, rows) - with_itself) / (len(rows) * (len(rows) - 1))
+def _within(points: Tensor, progress: tqdm) -> tuple[Tensor, Tensor]:
+    """Return the kernel's mean over distinct pairs, and the squared radius of each point's ball."""
+    count = min(NEIGHBOURS, len(points) - 1)
+    nearest = points.new_full((len(points), count), math.inf, dtype=torch.float64)
+    total = nearest.new_zeros(())
+
+    def keep_nearest(rows: slice, distances: Tensor) -> None:
+        nearest[rows] = torch.cat([nearest[rows], distances], 1).topk(count, largest=False).values
+
+    for rows, columns in combinations_with_replacement(_slices(points), 2):
+        kernel, distances = _tile(points[rows], points[columns])
+        if rows == columns:
+            total += kernel.fill_diagonal_(0).sum()
+            distances.fill_diagonal_(math.inf)
+        else:  # this tile also stands for its mirror image
+            total += 2 * kernel.sum()
+            keep_nearest(columns, distances.T)
+        keep_nearest(rows, distances)
+        progress.update()
+    # A duplicate can lie exactly on a ball's surface, and rounding must not put it outside.
+    slack = ROUNDING * torch.linalg.vector_norm(points, dim=1).square()
+    return total / (len(points) * (len(points) - 1)), nearest[:, -1] + slack
 
 
-def _total(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
-    blocks = (a[start : start + ROWS_AT_ONCE] for start in range(0, len(a), ROWS_AT_ONCE))
-    return float(sum(((block @ b.T / a.shape[1] + 1) ** 3).sum() for block in blocks))
+def _tile(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the kernel and the squared distance for each pair of rows."""
+    a, b = first.double(), second.double()
+    inner = a @ b.T
+    lengths_a, lengths_b = (torch.linalg.vector_norm(rows, dim=1).square() for rows in (a, b))
+    return (inner / a.shape[1] + 1) ** 3, lengths_a[:, None] + lengths_b - 2 * inner
 
 
-def precision_and_recall(
-    generated: NDArray[np.floating], real: NDArray[np.floating]
-) -> tuple[float, float]:
-    """Return the share of generated points on the real points' manifold, and the reverse.
-
-    Both sets are (N, D). A set's manifold is a union of balls, one around each of its points, that
-    reach to the point's third nearest neighbour.
-    """
-    ours, theirs = torch.tensor(generated).double(), torch.tensor(real).double()
-    return _share_inside(ours, theirs), _share_inside(theirs, ours)
-
-
-def _share_inside(points: Tensor, manifold: Tensor) -> float:
-    rank = min(NEIGHBOURS + 1, len(manifold))  # the nearest is the point itself
-    radii = torch.cat(
-        [torch.cdist(rows, manifold).kthvalue(rank).values for rows in manifold.split(ROWS_AT_ONCE)]
-    )
-    inside = [(torch.cdist(rows, manifold) <= radii).any(1) for rows in points.split(ROWS_AT_ONCE)]
-    return torch.cat(inside).double().mean().item()
+def _slices(points: Tensor) -> list[slice]:
+    return [slice(start, start + TILE) for start in range(0, len(points), TILE)]
 
 
 def is_statistics(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" and not path.is_dir()
+    """Return whether `path` is an `.npz` file with a mean or a covariance, as pytorch-fid saves."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not {"mu.npy", "sigma.npy"}.isdisjoint(archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def read_statistics(path: Path) -> Moments:

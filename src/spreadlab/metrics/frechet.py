@@ -1,7 +1,6 @@
 """The Fréchet distance between two Gaussians."""
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
@@ -41,7 +40,7 @@ def frechet_distance(
     if not (m1.shape == m2.shape == (len(m1),) and c1.shape == c2.shape == (len(m1), len(m1))):
         shapes = ", ".join(str(array.shape) for array in (m1, c1, m2, c2))
         raise InputError(f"Expected the shapes (D,), (D, D), (D,), (D, D), but got {shapes}.")
-    overlap = scipy.linalg.svdvals(_factor(c1).T @ _factor(c2)).sum()
+    overlap = np.linalg.svdvals(_factor(c1).T @ _factor(c2)).sum()
     return max(0.0, float(np.square(m1 - m2).sum() + np.trace(c1) + np.trace(c2) - 2 * overlap))
 
 
@@ -55,7 +54,7 @@ def _float64(values: ArrayLike | Tensor) -> NDArray[np.float64]:
 
 
 def _factor(covariance: NDArray[np.float64]) -> NDArray[np.float64]:
-    variances, axes = scipy.linalg.eigh(covariance, driver="evd")
+    variances, axes = np.linalg.eigh(covariance)
     # A square root would magnify the rounding error in a zero eigenvalue from 1e-16 to 1e-8.
     kept = variances > len(variances) * np.finfo(np.float64).eps * max(variances[-1], 0)
     return axes[:, kept] * np.sqrt(variances[kept])

@@ -5,21 +5,21 @@ import hashlib
 import pickle
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from pytorch_fid import inception
 from torch import Tensor, nn
-from torchvision.models.inception import BasicConv2d
 
 from spreadlab.errors import InputError
 from spreadlab.files import lock_for
 from spreadlab.metrics.features import FeatureNetwork
 
-OFFICIAL_FILE = inception.FID_WEIGHTS_URL.rpartition("/")[2]
-OFFICIAL_SHA256_PREFIX = Path(OFFICIAL_FILE).stem.rpartition("-")[2]
+OFFICIAL_SHA256_PREFIX = "6726825d"
+OFFICIAL_FILE = f"pt_inception-2015-12-05-{OFFICIAL_SHA256_PREFIX}.pth"
+OFFICIAL_URL = (
+    f"https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/{OFFICIAL_FILE}"
+)
 REMEDY = (
-    f"Get {inception.FID_WEIGHTS_URL} and set fid.weights or $SPREADLAB_FID_WEIGHTS to it, "
+    f"Get {OFFICIAL_URL} and set fid.weights or $SPREADLAB_FID_WEIGHTS to it, "
     "or train without FID: fid.enabled=false."
 )
 PIPELINE = "8-bit images, bilinear resize to 299x299, pytorch-fid pool3 features in {}"
@@ -68,6 +68,11 @@ def stock_network(weights: Path) -> nn.Module:
     """Build pytorch-fid's network unchanged, with the weights from a file."""
     if not weights.is_file():
         raise InputError(f"The FID weights {weights} do not exist. {REMEDY}")
+    # pytorch-fid imports torchvision, which takes seconds.
+    from unittest.mock import patch
+
+    from pytorch_fid import inception
+
     try:
         state = torch.load(weights, map_location="cpu", weights_only=True)
         # pytorch-fid has no argument for the weights: it always calls its downloader.
@@ -82,25 +87,29 @@ def _official_weights() -> Path:
     try:
         if not path.exists():
             with lock_for(path):
-                torch.hub.download_url_to_file(
-                    inception.FID_WEIGHTS_URL, str(path), OFFICIAL_SHA256_PREFIX
-                )
+                torch.hub.download_url_to_file(OFFICIAL_URL, str(path), OFFICIAL_SHA256_PREFIX)
     except (OSError, RuntimeError) as error:
         raise InputError(f"The download of the FID weights failed. {REMEDY}") from error
     return path
 
 
+def _blocks(network: nn.Module) -> list[Any]:
+    """List the modules that are a convolution, a batch norm and a ReLU."""
+    from torchvision.models.inception import BasicConv2d
+
+    return [block for block in network.modules() if isinstance(block, BasicConv2d)]
+
+
 def _fold_batch_norms(network: nn.Module) -> None:
-    for block in list(network.modules()):
-        if isinstance(block, BasicConv2d):
-            block.conv = nn.utils.fuse_conv_bn_eval(block.conv, block.bn)
-            block.bn = nn.Identity()
+    for block in _blocks(network):
+        block.conv = nn.utils.fuse_conv_bn_eval(block.conv, block.bn)
+        block.bn = nn.Identity()
 
 
 def _packed(network: nn.Module) -> nn.Module:
     """Copy a network whose batch norms are folded, replacing each block by a `_PackedBlock`."""
-    blocks = [block for block in network.modules() if isinstance(block, BasicConv2d)]
-    return copy.deepcopy(network, memo={id(block): _PackedBlock(block.conv) for block in blocks})
+    replacements = {id(block): _PackedBlock(block.conv) for block in _blocks(network)}
+    return copy.deepcopy(network, memo=replacements)
 
 
 class _PackedBlock(nn.Module):

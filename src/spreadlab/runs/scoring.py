@@ -1,14 +1,12 @@
-"""The implementation of `spreadlab-evaluate`."""
+"""Scoring a run's samples, or a set of images, against real images."""
 
-import io
 import logging
-from argparse import Namespace
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from spreadlab.data import ImageSet
@@ -41,74 +39,109 @@ MIN_TO_CACHE = 100  # or a folder of mixed sizes would leave a file for each pic
 Side = Pixels | Pictures | Moments  # one of the two things that are compared
 
 
-def score(request: Namespace) -> dict[str, Any]:
-    device = choose_hardware(request.device).device
-    run = None
-    if sources.is_run(request.source):
-        run = sources.load_generator(request.source, device, request.trust_code)
-    if not run and not request.reference:
-        raise InputError(
-            f"{request.source} is not a run, so it needs --reference: a folder, an .npz file of "
-            "statistics, mnist or celeba."
-        )
+def score(
+    source: Path,
+    reference: Path | None = None,
+    *,
+    split: str | None = None,
+    samples: int | None = None,
+    references: int | None = None,
+    seed: int | None = None,
+    size: int | None = None,
+    prior: bool = False,
+    weights: Path | None = None,
+    dino: str | None = None,
+    dino_size: int | None = None,
+    data: Path | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Return the scores of `source` against `reference`, and the protocol that gave them.
+
+    Each is a run, a folder of images, an array of images or pytorch-fid's statistics. `reference`
+    can also be one of `DATA_SETS`. The other arguments are the options of `spreadlab-evaluate`.
+    Those left as None take the run's own values, or else the `USUAL` ones.
+    """
+    _require_paths(source, reference)
+    reference = reference or source
+    place = choose_hardware(device).device
+    run = sources.load_generator(source, place, trust_code) if sources.is_run(source) else None
     settings = run.record["settings"] if run else {}
     own = USUAL | settings.get("fid", {}) | {"seed": settings.get("seed", 0)}
-    split, count, most, seed = (
-        own[key] if vars(request)[key] is None else vars(request)[key] for key in USUAL
-    )
-    paths, reference = sources.usual_paths(), request.reference or request.source
-    inception = dino = None
-    if not (is_statistics(request.source) and is_statistics(reference)):
-        inception = InceptionFeatures(request.weights or paths.fid.weights, device)
-    if not (is_statistics(request.source) or is_statistics(reference)):
-        dino = _load_dino(request, settings.get("dino", {}), device)
+    split, references = split or own["split"], references or own["references"]
+    seed = own["seed"] if seed is None else seed
 
-    data = _data_set(reference, request.data, request.trust_code)
-    shape = _common_shape(settings.get("image_shape"), data, request.size)
-    real = fixed_subset(data.splits[split], most) if data else _open(reference, shape, most, 0)
-    _require_two(real, f"The {split} split" if data else reference)
+    paths = sources.usual_paths()
+    stored = is_statistics(source), is_statistics(reference)
+    inception = None if all(stored) else InceptionFeatures(weights or paths.fid.weights, place)
+    dinov2 = None if any(stored) else _load_dino(dino, dino_size, settings.get("dino", {}), place)
+
+    data_set = _data_set(reference, data, trust_code)
+    shape = _common_shape(settings.get("image_shape"), data_set, size)
+    real: Side
+    if data_set:
+        real = fixed_subset(data_set.splits[split], references)
+    else:
+        real = _open(reference, shape, references, 0)
+    _require_two(real, f"The {split} split" if data_set else reference)
     generated: Side
     if run:
-        batches = sources.drawn(run, count, seed, request.prior)
+        batches = sources.drawn(run, samples or own["samples"], seed, prior)
         generated = np.concatenate([to_pixels(batch) for batch in batches])
     else:  # with no shape to fit, pytorch-fid's protocol applies, which takes every picture
-        generated = _open(request.source, shape, count if shape else request.samples, seed)
-        _require_two(generated, request.source)
+        generated = _open(source, shape, samples or (own["samples"] if shape else None), seed)
+        _require_two(generated, source)
 
     sides = generated, real, Path(paths.cache_dir).expanduser()
-    scores = _inception_scores(*_both_features(inception, "FID", *sides))
-    if dino:
-        scores["dino"] = distance(*_both_features(dino, "DINO", *sides))
+    scores = _inception_scores(*_both_features(inception, "FID", *sides), place)
+    if dinov2:
+        scores["dino"] = distance(*_both_features(dinov2, "DINO", *sides))
     return scores | {
         "protocol": {
-            "split": split if data else None,
+            "split": split if data_set else None,
             "samples": _count(generated),
             "references": _count(real),
             "seed": seed,
             "image_shape": shape,
             **(inception.describe() if inception else {}),
-            "dino": dino and dino.describe(),
+            "dino": dinov2 and dinov2.describe(),
         }
     }
 
 
-def _load_dino(request: Namespace, own: dict[str, Any], device: object) -> DinoFeatures | None:
-    """Load DINOv2. If it is unavailable, fail if --dino named it, and otherwise only warn."""
-    model = request.dino or own.get("model", MODEL)
+def _require_paths(source: Path, reference: Path | None) -> None:
+    """Check that both sides exist, before any network is loaded."""
+    for path in [source] if str(reference) in DATA_SETS else [source, reference]:
+        if path and not path.exists():
+            raise InputError(f"There is no file or folder {path}.")
+    if not reference and not sources.is_run(source):
+        raise InputError(
+            f"{source} is not a run, so it needs --reference: a folder, a .npy or .npz file, mnist "
+            "or celeba."
+        )
+
+
+def _load_dino(
+    model: str | None, size: int | None, own: dict[str, Any], device: torch.device
+) -> DinoFeatures | None:
+    """Load DINOv2. If it is unavailable, fail if `model` names it, and otherwise only warn."""
+    if (chosen := model or own.get("model", MODEL)) in (None, "none"):
+        return None
     try:
-        size = request.dino_size or own.get("size", SIZE)
-        return None if model in (None, "none") else DinoFeatures(model, size, device)
+        return DinoFeatures(chosen, size or own.get("size", SIZE), device)
     except DinoUnavailable as error:
-        if request.dino:
+        if model:
             raise
         log.warning("There will be no DINO distance: %s", error)
         return None
 
 
-def _inception_scores(ours: Features | Moments, theirs: Features | Moments) -> dict[str, Any]:
+def _inception_scores(
+    ours: Features | Moments, theirs: Features | Moments, device: torch.device
+) -> dict[str, Any]:
     """Compute FID, KID, precision and recall, or only FID if either side is stored statistics."""
     if not isinstance(ours, tuple) and not isinstance(theirs, tuple):
-        return compare(ours, theirs)
+        return compare(ours, theirs, device)
     first, second = (side if isinstance(side, tuple) else moments(side) for side in (ours, theirs))
     return {"fid": frechet_distance(*first, *second)}
 
@@ -118,7 +151,7 @@ def _both_features(
 ) -> tuple[Any, Any]:
     """Compute both sides' features, caching the real ones. Statistics need no `network`."""
 
-    def remembered(pixels: Pixels, label: str) -> Features:
+    def remembered(pixels: Pixels, label: str | None) -> Features:
         if isinstance(real, Pictures) and len(pixels) < MIN_TO_CACHE:
             return network(pixels, label=label)
         return cached_features(network, pixels, cache_dir, label)
@@ -136,8 +169,7 @@ def _features(side: Side, network: Callable[..., Features], label: str) -> Featu
     parts = []
     with tqdm(total=len(side), desc=label, unit="image", disable=None) as progress:
         for batch in side.batches():
-            with redirect_stderr(io.StringIO()):  # one progress bar, and not one for each batch
-                parts.append(network(batch, label=label))
+            parts.append(network(batch, label=None))
             progress.update(len(batch))
     return np.concatenate(parts)
 
@@ -147,7 +179,7 @@ def _open(path: Path, shape: list[int] | None, most: int | None, seed: int) -> S
 
 
 def _data_set(reference: Path, moved_to: Path | None, trust_code: bool) -> ImageSet | None:
-    """Load the data set that `reference` names. Return None for a plain folder or statistics."""
+    """Load the data set that `reference` names. Return None for a plain folder or a file."""
     if sources.is_run(reference):
         return sources.data_of(reference, moved_to, trust_code)
     if str(reference) in DATA_SETS and not reference.exists():
@@ -171,7 +203,7 @@ def _common_shape(
             f"The run draws images of shape {shapes[0]}, but the reference's are {shapes[-1]}."
         )
     if size and shapes[0][1:] != [size, size]:
-        raise InputError(f"--size is for two folders. These images are {shapes[0]}: leave it out.")
+        raise InputError(f"--size is for folders and arrays. These images are {shapes[0]}.")
     return shapes[0]
 
 
