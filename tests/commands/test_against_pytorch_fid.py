@@ -18,6 +18,7 @@ from pytorch_fid import fid_score
 from spreadlab.commands import evaluate
 from spreadlab.data.images import to_unit_range
 from spreadlab.data.pictures import Pictures
+from spreadlab.errors import InputError
 from spreadlab.metrics.inception import InceptionFeatures
 from spreadlab.runs import images as sources
 from spreadlab.runs import scoring
@@ -87,7 +88,9 @@ def test_folders_and_statistics_score_as_in_pytorch_fid(network, capsys, monkeyp
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"images": np.zeros(3)}, "mu and sigma"),
+        ({"mu": np.zeros(FEATURES)}, "mu and sigma"),
+        ({"labels": np.zeros(3)}, "just one array of images"),
+        ({"images": np.zeros((3, 8, 8), object)}, "no numbers"),
         ({"mu": np.zeros(FEATURES, object), "sigma": np.eye(FEATURES)}, "mu and sigma"),
         ({"mu": np.zeros(2), "sigma": np.eye(2)}, "default --dims"),
         ({"mu": np.full(FEATURES, np.nan), "sigma": np.eye(FEATURES)}, "NaN"),
@@ -98,6 +101,30 @@ def test_other_npz_files_are_refused_and_never_unpickled(arrays, message, capsys
     monkeypatch.delattr("pickle.load")
     with pytest.raises(SystemExit, match=rf"a\.npz.*{message}"):
         scores(capsys, "a.npz", "--reference", "a.npz")
+
+
+@pytest.mark.parametrize("options", [[], ["--size", "16", "--samples", "5"]])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_array_scores_as_a_folder_of_its_images(channels, options, capsys):
+    fill("real", 0)
+    pixels = np.random.RandomState(1).randint(256, size=(9, 20, 24, channels)).astype(np.uint8)
+    Path("files").mkdir()
+    for number, image in enumerate(pixels):
+        Image.fromarray(image.squeeze()).save(f"files/{number}.png")
+    np.savez_compressed("batch.npz", pixels, np.arange(9))  # with labels, as samplers often save
+    np.save("floats.npy", pixels.transpose(0, 3, 1, 2) / 255)
+    expected = scores(capsys, "files", "--reference", "real", *options)
+    assert scores(capsys, "batch.npz", "--reference", "real", *options) == expected
+    assert scores(capsys, "floats.npy", "--reference", "real", *options) == expected
+    swapped = [scores(capsys, "real", "--reference", r, *options) for r in ("files", "batch.npz")]
+    assert swapped[0] == swapped[1]
+
+
+@pytest.mark.parametrize("sides", [("nowhere", "."), (".", "nowhere.npz")])
+def test_a_missing_side_is_named_before_a_network_is_loaded(sides, monkeypatch):
+    monkeypatch.delattr(scoring, "InceptionFeatures")
+    with pytest.raises(InputError, match="no file or folder nowhere"):
+        scoring.score(*map(Path, sides))
 
 
 def test_memory_does_not_grow_with_the_folder(monkeypatch):

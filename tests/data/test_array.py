@@ -1,8 +1,9 @@
+import os
+
 import numpy as np
 import pytest
 
 from spreadlab.data import load_array
-from spreadlab.data.array import load_binary_array
 from spreadlab.errors import InputError
 from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.identity import differences, settings_of
@@ -68,6 +69,51 @@ def test_other_arrays_are_refused(array, message):
         loaded(array)
 
 
+def test_an_npz_file_gives_its_one_array_of_images():
+    extras = {"labels": np.eye(30), "names": np.array(30 * ["a"], object)}
+    np.savez_compressed("mine.npz", images=COLOUR, **extras)
+    assert load_array("mine.npz").fingerprint == loaded(COLOUR).fingerprint
+    np.savez("mine.npz", x_train=COLOUR, x_test=COLOUR)
+    with pytest.raises(InputError, match=r"x_train \(30, 6, 8, 3\), x_test .* just one"):
+        load_array("mine.npz")
+    os.truncate("mine.npz", 3000)
+    with pytest.raises(InputError, match="not a whole"):
+        load_array("mine.npz")
+
+
+def distinct_by_split(data):
+    return [{image.tobytes() for image in pixels} for pixels in data.splits.values()]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_duplicates_stay_in_one_split(seed, binary):
+    random = np.random.RandomState(seed)
+    images = np.repeat(random.rand(100, 8, 8), random.randint(1, 5, 100), axis=0)
+    data = loaded(images > 0.5 if binary else images, binary=binary)
+    parts = distinct_by_split(data)
+    assert ([len(part) for part in parts], len(set().union(*parts))) == ([80, 10, 10], 100)
+    assert sum(map(len, data.splits.values())) == len(images)
+
+
+def test_repeats_that_belong_to_the_distribution_are_in_every_split():
+    short = loaded(np.random.RandomState(0).rand(2000, 5) < 0.5, binary=True)
+    few = loaded(np.tile(COLOUR[:2], (100, 1, 1, 1)))
+    for training, _, test in map(distinct_by_split, (short, few)):
+        assert test <= training
+    with pytest.raises(InputError, match="Only 2 images are distinct"):
+        load_array("mine.npy", group_duplicates=True)
+
+
+def test_arrays_keep_the_fingerprints_that_stored_runs_have():
+    assert loaded(COLOUR).fingerprint == "eeb58eba0985fa38"
+    assert loaded(COLOUR.reshape(60, 72) > 99, binary=True).fingerprint == "61bba955e9da13de"
+    assert (
+        loaded(np.tile(COLOUR, (2, 1, 1, 1)), group_duplicates=False).fingerprint
+        == "f382bd028a8aa955"
+    )
+
+
 def test_too_large_an_array_is_refused_from_its_header():
     np.lib.format.open_memmap("large.npy", "w+", np.uint8, (20, 512, 512))
     with pytest.raises(InputError, match="limit is 196,608"):
@@ -76,7 +122,7 @@ def test_too_large_an_array_is_refused_from_its_header():
 
 def test_a_belief_net_gets_binary_data_only():
     rows = COLOUR.reshape(60, 72) > 99
-    assert loaded(rows, binary=True).describe() == load_binary_array("mine.npy").describe()
+    assert loaded(rows, binary=True).image_shape == (1, 1, 72)
     with pytest.raises(InputError, match="Binarise them"):
         loaded(GREY, binary=True)
     assert "binary" not in compose(["experiment=sbn_vimco"]).data

@@ -2,16 +2,22 @@ import gzip
 import hashlib
 import shutil
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 from torch.hub import download_url_to_file
 
-from spreadlab.data import binary, load_mnist
-from spreadlab.data.array import load_binary_array
+from spreadlab.data import binary, load_array, load_mnist
 from spreadlab.errors import InputError
+from spreadlab.runs.building import build
+from spreadlab.runs.config import as_dict, compose
 
 ROWS = np.random.RandomState(0).rand(30, 16) < 0.4
+
+
+def load_binary_array(path):
+    return load_array(path, binary=True)
 
 
 def saved(tmp_path, array):
@@ -46,7 +52,7 @@ def test_every_way_to_save_the_same_data(tmp_path, variant):
         (2 * ROWS - 1, "not binary: example 0 has the value -1"),
         (np.where(ROWS, np.nan, 1), "the value nan"),
         (ROWS.astype(str), "not numbers"),
-        (ROWS.astype(object), "not a whole .npy file"),
+        (ROWS.astype(object), "not a whole .npy"),
         (ROWS[:5], "at least 20 examples"),
         (ROWS.ravel(), r"shaped \(N, D\)"),
         (np.array(1), r"shaped \(N, D\)"),
@@ -116,3 +122,20 @@ def test_mnists_files_are_not_taken_for_fashion_mnist(tmp_path):
     for path in list(tmp_path.glob("*.gz")):
         path.rename(tmp_path / "FashionMNIST" / path.name)
     assert len(binary.load_dynamic_fashion_mnist(tmp_path).splits["train"]) == 22
+
+
+@pytest.mark.parametrize(("experiment", "is_binary"), [("mnist_vae", False), ("sbn_vimco", True)])
+def test_fashion_mnist_is_grey_for_a_delta_vae_and_binary_for_a_belief_net(experiment, is_binary):
+    grey = np.random.RandomState(0).randint(256, size=(24, 28, 28, 1)).astype(np.uint8)
+    Path("FashionMNIST").mkdir()
+    for prefix in ("train", "t10k"):
+        header = struct.pack(">4I", 2051, 24, 28, 28)
+        Path(f"FashionMNIST/{prefix}-images-idx3-ubyte").write_bytes(header + grey.tobytes())
+    section = as_dict(
+        compose([f"experiment={experiment}", "data=fashion_mnist", "data.root=."]).data
+    )
+    data = build(section)
+    assert data.binarise_afresh == is_binary
+    assert np.array_equal(data.splits["test"], grey) != is_binary
+    del section["binary"]  # as in a run that was stored without it, which trained on binary images
+    assert np.unique(build(section).splits["test"]).tolist() == [0, 255]

@@ -14,7 +14,9 @@ def flat_image(number):
     return np.full(SHAPE, number % 256, np.uint8)
 
 
-def test_memory_does_not_grow_with_the_data_set(tmp_path):
+def test_memory_does_not_grow_with_the_data_set(tmp_path, monkeypatch):
+    monkeypatch.setattr("spreadlab.data.cache.CHUNK", 100)
+
     def peak(count):
         tracemalloc.start()
         pixels, _ = cached_images(tmp_path / f"{count}.bin", range(count), flat_image, SHAPE)
@@ -23,7 +25,7 @@ def test_memory_does_not_grow_with_the_data_set(tmp_path):
         assert pixels[-1, -1, -1, -1] == (count - 1) % 256
         return peak_bytes
 
-    assert peak(12_000) < 1.2 * peak(3000)
+    assert peak(1200) < 1.2 * peak(300)
 
 
 def test_a_truncated_cache_is_built_again(tmp_path):

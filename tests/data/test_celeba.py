@@ -108,7 +108,7 @@ def test_missing_images_name_the_remedy(tmp_path, download, cause):
 
 def test_it_downloads_through_torchvision(tmp_path, celeba_jpegs, monkeypatch):
     monkeypatch.setattr(
-        "spreadlab.data.celeba.CelebA",
+        "torchvision.datasets.CelebA",
         lambda root, download: lay_out(root, celeba_jpegs, *LAYOUTS["torchvision"]),
     )
     assert len(load_celeba(tmp_path / "new", "cache").splits["test"]) == 3

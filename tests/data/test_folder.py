@@ -1,17 +1,21 @@
 import os
 import shutil
 import struct
+import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from spreadlab.data import load_folder
 from spreadlab.data.decoding import decode_as_stored, decode_picture
-from spreadlab.data.pictures import find_pictures
+from spreadlab.data.pictures import Pictures, find_pictures
 from spreadlab.errors import InputError
+
+pillow_heif.register_heif_opener()  # for saving
 
 SHAPE = (32, 32, 3)
 ORIENTATION = 0x0112
@@ -75,6 +79,75 @@ def test_sixteen_bits_are_scaled_and_not_clipped(name, dtype):
     grey = picture().convert("L")
     deep = Image.fromarray((257 * np.asarray(grey, int)).astype(dtype))
     assert np.array_equal(decoded(deep, name), decoded(grey.convert("RGB"), "clean.png"))
+
+
+def write_tiff(path, values, order, photometric, deflate):
+    """Write 16-bit grey, in layouts that Pillow cannot."""
+    strip = values.astype(f"{order}u2").tobytes()
+    strip = zlib.compress(strip) if deflate else strip
+    rows, columns = values.shape
+    tags = {256: columns, 257: rows, 258: 16, 259: 8 if deflate else 1, 262: photometric}
+    tags |= {273: 110, 278: rows, 279: len(strip)}
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, v, 0) for tag, v in tags.items())
+    header = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    Path(path).write_bytes(header + entries + bytes(4) + strip)
+
+
+def read_alone(name):
+    """Read a folder's only picture, for training and for scoring."""
+    both = [
+        next(Pictures(Path(name), shape, None, 0).batches())[0] for shape in [(3, 32, 32), None]
+    ]
+    assert np.array_equal(*both)
+    return both[0][..., 0]
+
+
+RAMP = np.tile(np.linspace(0.1, 0.9, 32), (32, 1))
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("deflate", [False, True])
+@pytest.mark.parametrize(("photometric", "white"), [(0, 65535), (0, 4095), (1, 65535)])
+def test_a_tiff_in_which_zero_is_white_is_not_a_negative(order, deflate, photometric, white):
+    values = (white * (RAMP if photometric else 1 - RAMP)).round()
+    write_tiff("a.tif", values, order, photometric, deflate)
+    assert np.abs(read_alone(".") - 255 * RAMP).max() < 0.6
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize(("declared", "white"), [(65535, 65535), (1000, 1000), (65535, 4095)])
+def test_a_pgm_of_more_than_eight_bits_is_scaled(declared, white, as_text):
+    values = (white * RAMP).round().astype(">u2")
+    body = " ".join(map(str, values.ravel())).encode() if as_text else values.tobytes()
+    Path("a.pgm").write_bytes(f"P{2 if as_text else 5} 32 32 {declared}\n".encode() + body)
+    assert np.abs(read_alone(".") - 255 * RAMP).max() < 0.7
+
+
+def test_a_ppm_that_fills_ten_of_its_bits_is_refused_and_not_read_as_black():
+    Path("a.ppm").write_bytes(b"P6 1 1 65535\n" + struct.pack(">3H", 1023, 500, 0))
+    with pytest.raises(InputError, match="only the darkest part"):
+        read_alone(".")
+
+
+@pytest.mark.parametrize("kind", ["iTXt", "zTXt", "iCCP"])
+def test_megabytes_of_metadata_change_nothing(kind, monkeypatch):
+    monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_CHUNK", 2**20)  # Pillow's default
+    text, history = PngImagePlugin.PngInfo(), 3_000_000 * "a"
+    (text.add_itxt if kind == "iTXt" else text.add_text)("history", history, zip=True)
+    options = {"icc_profile": history.encode()} if kind == "iCCP" else {"pnginfo": text}
+    assert np.array_equal(decoded(picture(), "a.png", **options), decoded(picture(), "b.png"))
+
+
+@pytest.mark.parametrize("name", ["a.heic", "a.jpg"])
+def test_only_a_heic_file_needs_the_extra(folder, name, monkeypatch):
+    picture().save("a.heic")
+    with monkeypatch.context() as patched:
+        patched.setitem(sys.modules, "pillow_heif", None)
+        load_folder(folder, "cache")
+        shutil.move("a.heic", folder / name)
+        with pytest.raises(InputError, match=rf"{name} is a HEIC image.*the extra heif"):
+            load_folder(folder, "cache")
+    assert sum(map(len, load_folder(folder, "cache").splits.values())) == 41
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])

@@ -44,11 +44,11 @@ def test_it_downloads_through_torchvision_and_keeps_nothing_of_a_broken_download
         (root / "MNIST" / "raw" / TEST).write_bytes(b"")
         raise RuntimeError("File not found or corrupted.")
 
-    monkeypatch.setattr("spreadlab.data.mnist.MNIST", cut_short)
+    monkeypatch.setattr("torchvision.datasets.MNIST", cut_short)
     with pytest.raises(InputError, match="download failed"):
         load_mnist(tmp_path / "new")
     monkeypatch.setattr(
-        "spreadlab.data.mnist.MNIST", lambda root, download: write_idx(root / "MNIST" / "raw")
+        "torchvision.datasets.MNIST", lambda root, download: write_idx(root / "MNIST" / "raw")
     )
     assert len(load_mnist(tmp_path / "new").splits["test"]) == 5
 

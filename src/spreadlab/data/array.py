@@ -1,26 +1,35 @@
-"""A user's own images, as one array in a `.npy` file."""
+"""A user's own images, as one array in a `.npy` or `.npz` file."""
 
+import logging
 import math
+import zipfile
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spreadlab.data.binary import binary_bytes
-from spreadlab.data.images import CHUNK, SPLITS, ImageSet, Pixels, fingerprint
+from spreadlab.data.images import CHUNK, SPLITS, ImageSet, Pixels, first_occurrences
 from spreadlab.errors import InputError
 
+log = logging.getLogger(__name__)
+
 CHANNELS = (1, 3)
+MIN_EXAMPLES = 20  # two for each held-out split
 MAX_VALUES = 2**32
 MAX_IN_AN_IMAGE = 256 * 256 * 3
+MAX_IN_A_BINARY_EXAMPLE = 2**16
 MIN_WHITE = 32  # whole numbers that all stay below this are not bytes, but levels or labels
-MAX_COLUMNS = 2**16
 SLACK = 1e-3  # arithmetic can leave a float just outside its range
-MIN_ROWS = 20  # two for each held-out split
+MIN_BITS_TO_GROUP = 64  # shorter binary examples repeat by chance, and how often is to be learned
 
 
-def load_array(path: str | Path | None, binary: bool = False) -> ImageSet:
-    """Load your own images from a `.npy` file.
+def load_array(
+    path: str | Path | None, binary: bool = False, group_duplicates: bool | None = None
+) -> ImageSet:
+    """Load your own images from a `.npy` file, or an `.npz` file with one array of images.
 
     They are shuffled in a fixed order. A tenth of them becomes the validation split, and another
     tenth the test split.
@@ -31,58 +40,99 @@ def load_array(path: str | Path | None, binary: bool = False) -> ImageSet:
             squares.
         binary: Whether to require binary data, as a belief net does. The shape is then (N, H, W),
             or (N, D) for any D.
+        group_duplicates: Whether identical images share one split. By default they do, unless
+            repeats are part of the distribution: if fewer than 20 images are distinct, or binary
+            examples have fewer than 64 values.
 
     Returns:
         The three splits, each as bytes (N, H, W, C).
     """
+    if path is None:
+        raise InputError("data=npy needs a file. Add data.path=FILE.npy.")
+    path = Path(str(path)).expanduser()
+    array = read_array(path)
+    images = _binary_layout(array, path) if binary else channels_last(array, path)
+    limit = MAX_IN_A_BINARY_EXAMPLE if binary else MAX_IN_AN_IMAGE
+    if len(images) < MIN_EXAMPLES or not images.size:
+        raise InputError(
+            f"{path} has shape {array.shape}. It needs at least {MIN_EXAMPLES} examples, along its "
+            "first axis."
+        )
+    if images.size > MAX_VALUES or images[0].size > limit:
+        raise InputError(
+            f"{path} has shape {array.shape}. The limit is {limit:,} values an example and "
+            f"{MAX_VALUES:,} in all. Shrink the examples, or save fewer."
+        )
+    order = np.random.RandomState(0).permutation(len(images))
     if binary:
-        return load_binary_array(path)
-    array, path = open_array(path)
-    images = _channels_last(array, path)
-    scale = np.float32(255 / _white_level(images, path))
-    order = shuffled_rows(len(images))
-    pixels = np.empty(images.shape, np.uint8)
-    for start in range(0, len(order), CHUNK):
-        pixels[start : start + CHUNK] = (scale * images[order[start : start + CHUNK]]).round()
-    return split_in_tenths(pixels, "npy", "rounded to bytes, split 80/10/10 at random")
+        pixels = binary_bytes(images, path)[order]
+    else:
+        pixels, white = np.empty(images.shape, np.uint8), white_level(images, path)
+        for start in range(0, len(order), CHUNK):
+            pixels[start : start + CHUNK] = as_bytes(images[order[start : start + CHUNK]], white)
+    if group_duplicates is None and binary and pixels[0].size < MIN_BITS_TO_GROUP:
+        group_duplicates = False
+    splits = _split_in_tenths(pixels, group_duplicates)
+    method = "split 80/10/10 at random"
+    if binary:
+        return ImageSet(path.stem, splits, preprocessing=method)
+    return ImageSet("npy", splits, preprocessing=f"rounded to bytes, {method}")
 
 
-def _channels_last(array: NDArray, path: Path) -> NDArray:
+def read_array(path: Path) -> NDArray:
+    """Memory-map a `.npy` file, or read the images in an `.npz` file. Nothing is unpickled."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Set data.path to a .npy file.")
+    try:
+        content = np.load(path, mmap_mode="r")
+        if isinstance(content, np.ndarray):
+            return content
+        arrays = {}
+        with content:
+            for name in content:
+                with suppress(ValueError):  # an array of objects, such as file names
+                    arrays[name] = np.asarray(content[name])
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is not a whole .npy or .npz file of numbers. Save one array with numpy.save."
+        ) from error
+    # Labels beside the images have one axis, or two if they are one-hot.
+    found = [array for array in arrays.values() if array.ndim > 2]
+    found = found or [array for array in arrays.values() if array.ndim == 2]
+    if len(found) != 1:
+        listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise InputError(f"{path} holds {listed or 'no numbers'}. Save just one array of images.")
+    return found[0]
+
+
+def channels_last(array: NDArray, path: Path) -> NDArray:
     """Return a view of `array` as (N, H, W, C)."""
-    has = f"{path} has shape {array.shape}."
     match array.shape:
         case (count, values) if math.isqrt(values) ** 2 == values:
-            images = array.reshape(count, math.isqrt(values), math.isqrt(values), 1)
+            return array.reshape(count, math.isqrt(values), math.isqrt(values), 1)
         case (_, rows, columns) if rows not in CHANNELS and columns not in CHANNELS:
-            images = array[..., None]
+            return array[..., None]
         case (_, first, _, last) if last in CHANNELS and first not in CHANNELS:
-            images = array
+            return array
         case (_, first, _, last) if first in CHANNELS and last not in CHANNELS:
-            images = array.transpose(0, 2, 3, 1)
-        case _:
-            raise InputError(
-                f"{has} Save images as (N, H, W), or as (N, H, W, C) or (N, C, H, W) with 1 or 3 "
-                "channels."
-            )
-    if len(images) < MIN_ROWS or not images.size:
-        raise InputError(f"{has} It needs at least {MIN_ROWS} images, along its first axis.")
-    if images.size > MAX_VALUES or images[0].size > MAX_IN_AN_IMAGE:
-        raise InputError(
-            f"{has} The limit is {MAX_IN_AN_IMAGE:,} values an image and {MAX_VALUES:,} in all. "
-            "Shrink the images, or save fewer."
-        )
-    return images
+            return array.transpose(0, 2, 3, 1)
+    raise InputError(
+        f"{path} has shape {array.shape}. Save images as (N, H, W), or as (N, H, W, C) or "
+        "(N, C, H, W) with 1 or 3 channels."
+    )
 
 
-def _white_level(images: NDArray, path: Path) -> int:
+def white_level(images: NDArray, path: Path) -> int:
     """Return the value that means white: 1, or 255 for bytes, even if they are stored as floats."""
     if images.dtype.kind not in "biuf":
         raise InputError(f"{path} holds values of type {images.dtype}. Save bytes or floats.")
+    if not images.size:
+        raise InputError(f"{path} holds no images.")
     low, high = float(images.min()), float(images.max())
     if not math.isfinite(low + high):
         raise InputError(f"{path} holds NaN or infinity. Replace those values, or their images.")
     if low == high:
-        raise InputError(f"Every value in {path} is {low:g}, so there is nothing to learn.")
+        raise InputError(f"Every value in {path} is {low:g}, so its images are blank.")
     if low >= -SLACK and high <= 1 + SLACK:
         return 1
     chunks = (images[start : start + CHUNK] for start in range(0, len(images), CHUNK))
@@ -95,63 +145,39 @@ def _white_level(images: NDArray, path: Path) -> int:
     )
 
 
-def open_array(path: str | Path | None) -> tuple[NDArray, Path]:
-    """Return the file's array, memory-mapped, and its expanded path."""
-    if path is None:
-        raise InputError("data=npy needs a file. Add data.path=FILE.npy.")
-    path = Path(str(path)).expanduser()
-    try:
-        return np.lib.format.open_memmap(path, mode="r"), path
-    except (FileNotFoundError, IsADirectoryError):
-        raise InputError(f"There is no file {path}. Set data.path to a .npy file.") from None
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"{path} is not a whole .npy file of numbers. Save one array with numpy.save."
-        ) from error
+def as_bytes(images: NDArray, white: int) -> Pixels:
+    return (np.float32(255 / white) * images).round().astype(np.uint8)
 
 
-def shuffled_rows(count: int) -> NDArray[np.intp]:
-    """Return a permutation of `count` rows that is the same in every run."""
-    return np.random.RandomState(0).permutation(count)
+def _binary_layout(array: NDArray, path: Path) -> NDArray:
+    """Reshape binary examples to (N, H, W, 1), for pictures. A vector is square if it can be."""
+    sides = [side for side in array.shape[1:] if side != 1]
+    if len(sides) not in (1, 2):
+        raise InputError(f"{path} has shape {array.shape}. Save it shaped (N, D) or (N, H, W).")
+    if len(sides) == 1:
+        side = math.isqrt(sides[0])
+        sides = [side, side] if side * side == sides[0] else [1, sides[0]]
+    return array.reshape(len(array), *sides, 1)
 
 
-def split_in_tenths(shuffled: Pixels, name: str, preprocessing: str) -> ImageSet:
-    """Split `shuffled`, with its last two tenths as the validation and the test split."""
-    held_out = len(shuffled) // 10
-    parts = np.split(shuffled, [-2 * held_out, -held_out])
-    return ImageSet(
-        name=name,
-        splits=dict(zip(SPLITS, parts, strict=True)),
-        fingerprint=fingerprint(*parts),
-        preprocessing=preprocessing,
-        complete=True,
-        shareable=False,
-    )
-
-
-def load_binary_array(path: str | Path | None) -> ImageSet:
-    """Load a `.npy` file with one binary example a row. Each held-out split is a fixed tenth."""
-    array, path = open_array(path)
-    rows, columns = _picture_size(array.shape, path)
-    pixels = binary_bytes(array, path).reshape(len(array), rows, columns, 1)
-    shuffled = pixels[shuffled_rows(len(pixels))]
-    return split_in_tenths(shuffled, path.stem, "split 80/10/10 at random")
-
-
-def _picture_size(shape: tuple[int, ...], path: Path) -> tuple[int, int]:
-    """Choose the rows and columns in which to draw an example. A vector is square if it can be."""
-    sides = [side for side in shape[1:] if side != 1]
-    if len(sides) not in (1, 2) or 0 in sides or shape[0] < MIN_ROWS:
-        raise InputError(
-            f"{path} has shape {shape}. It needs at least {MIN_ROWS} examples, "
-            "shaped (N, D) or (N, H, W)."
-        )
-    if math.prod(shape) > MAX_VALUES or math.prod(sides) > MAX_COLUMNS:
-        raise InputError(
-            f"{path} has shape {shape}. The limit is {MAX_COLUMNS:,} values an example and "
-            f"{MAX_VALUES:,} in all."
-        )
-    if len(sides) == 2:
-        return sides[0], sides[1]
-    side = math.isqrt(sides[0])
-    return (side, side) if side * side == sides[0] else (1, sides[0])
+def _split_in_tenths(shuffled: Pixels, group_duplicates: bool | None) -> dict[str, Pixels]:
+    """Hold out the last two tenths of the distinct images. Their duplicates go with them."""
+    groups = np.arange(len(shuffled))
+    if group_duplicates is not False:
+        distinct, ranks = np.unique(first_occurrences(shuffled), return_inverse=True)
+        if len(distinct) >= MIN_EXAMPLES:
+            groups = ranks
+        elif group_duplicates:
+            raise InputError(
+                f"Only {len(distinct)} images are distinct, and splitting them needs "
+                f"{MIN_EXAMPLES}. Add some, or set data.group_duplicates=false."
+            )
+        else:
+            log.warning("Only %d images are distinct, so the splits share them.", len(distinct))
+    count = groups.max() + 1
+    if count < len(shuffled):
+        log.info("Some images are duplicates. Each joins the split of its original.")
+        order = np.argsort(groups, kind="stable")
+        shuffled, groups = shuffled[order], groups[order]
+    boundaries = np.searchsorted(groups, [count - 2 * (count // 10), count - count // 10])
+    return dict(zip(SPLITS, np.split(shuffled, boundaries), strict=True))

@@ -39,8 +39,6 @@ def load_binarized_mnist(
     return ImageSet(
         name="binarized_mnist",
         splits=dict(zip(SPLITS, parts, strict=True)),
-        fingerprint=fingerprint(*parts),
-        preprocessing="none",
         complete=tuple(map(len, parts)) == FIXED_COUNTS,
         shareable=True,
     )
@@ -49,22 +47,27 @@ def load_binarized_mnist(
 def load_dynamic_mnist(
     root: str | Path, download: bool = True, bundled_sample: bool = False
 ) -> ImageSet:
-    return _dynamic(load_mnist(root, download, bundled_sample))
+    return binarised_afresh(load_mnist(root, download, bundled_sample))
 
 
-def load_dynamic_fashion_mnist(root: str | Path, download: bool = True) -> ImageSet:
-    return _dynamic(load_fashion_mnist(root, download))
+def load_dynamic_fashion_mnist(
+    root: str | Path, download: bool = True, binary: bool = True
+) -> ImageSet:
+    """Load Fashion-MNIST, binarised afresh for each batch, or grey if `binary` is false."""
+    grey = load_fashion_mnist(root, download)
+    return binarised_afresh(grey) if binary else grey
 
 
 def require_binary(data: ImageSet) -> None:
     if not all(np.isin(data.splits[split], (0, 255)).all() for split in SPLITS[1:]):
         raise InputError(
             f"The {data.name} images are not binary, as a belief net needs. Choose "
-            "data=binarized_mnist, data=dynamic_mnist, data=fashion_mnist or data=npy."
+            "data=binarized_mnist, data=dynamic_mnist, data=fashion_mnist, data=torchvision "
+            "or data=npy, and leave data.binary true."
         )
 
 
-def _dynamic(grey: ImageSet) -> ImageSet:
+def binarised_afresh(grey: ImageSet) -> ImageSet:
     """Treat grey levels as probabilities. Binarise the held-out images once, so runs compare."""
     splits = grey.splits | _drawn_once(grey, SPLITS[1:])
     method = "binarised afresh for each batch, and the held-out splits once"

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from torchvision.datasets import CelebA
 
 from spreadlab.data.cache import cached_images
 from spreadlab.data.images import SPLITS, ImageSet, Pixels
@@ -67,10 +66,10 @@ def load_celeba(
     Returns:
         The three splits, each as memory-mapped bytes (N, 64, 64, 3).
     """
-    require_choice("data.resize", resize, FILTERS)
+    require_choice("resize", resize, FILTERS)
     preprocessing = f"140x140 centre crop, antialiased {resize} resize to 64x64"
     if max_per_split is not None:
-        require_count("data.max_per_split", max_per_split)
+        require_count("max_per_split", max_per_split)
     root = Path(root).expanduser()
     with ExitStack() as open_archives:
         found = find_images(root, open_archives)
@@ -104,6 +103,8 @@ def load_celeba(
 
 
 def _download(root: Path) -> None:
+    from torchvision.datasets import CelebA  # it takes seconds, and only a download needs it
+
     log.info("There are no CelebA images in %s; downloading 1.4 GB.", root)
     try:
         with lock_for(root / "celeba"):

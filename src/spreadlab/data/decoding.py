@@ -1,4 +1,4 @@
-"""Decoding image files to 8-bit pixels."""
+"""Opening image files, and decoding them to 8-bit pixels."""
 
 import io
 import logging
@@ -12,12 +12,21 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageCms, ImageOps, ImageStat, JpegImagePlugin
-from pillow_heif import register_heif_opener
+from PIL import (
+    ExifTags,
+    Image,
+    ImageCms,
+    ImageOps,
+    ImageStat,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    UnidentifiedImageError,
+)
 from tqdm import tqdm
 
 from spreadlab.data.images import Pixels
-from spreadlab.errors import InputError
+from spreadlab.errors import InputError, missing_extra
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +41,6 @@ TURNS = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-register_heif_opener()
-
 SUFFIXES_BY_FORMAT = {
     "JPEG": (".jpg", ".jpeg", ".jfif"),
     "PNG": (".png",),
@@ -46,8 +53,13 @@ SUFFIXES_BY_FORMAT = {
     "PPM": (".ppm", ".pgm"),
 }
 JPEG_SIGNATURE = b"\xff\xd8\xff"
+HEIF_SIGNATURES = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")  # from the fifth byte
 MAX_PIXELS = 80_000_000
 MAX_JPEG_PIXELS = 4 * MAX_PIXELS  # a JPEG can be decoded at half its width and height
+
+
+class UnreadablePicture(InputError):
+    """One file cannot be used as a picture."""
 
 
 def decode_picture(path: Path, shape: tuple[int, int, int], depth: int = 16) -> Pixels:
@@ -55,14 +67,18 @@ def decode_picture(path: Path, shape: tuple[int, int, int], depth: int = 16) -> 
 
     `depth` is the number of bits that a 16-bit file uses.
     """
-    rows, columns, channels = shape
-    with opened(path, least_side=4 * max(rows, columns)) as image:
+    with opened(path, min_side=4 * max(shape[:2])) as image:
         shown = _opaque(_in_srgb(_eight_bit(image, depth), image.info.get("icc_profile")))
         if (turn := TURNS.get(_orientation(image))) is not None:
             shown = shown.transpose(turn)
-    fitted = ImageOps.fit(
-        shown.convert("L" if channels == 1 else "RGB"), (columns, rows), Image.Resampling.BILINEAR
-    )
+    return fit_picture(shown, shape)
+
+
+def fit_picture(image: Image.Image, shape: tuple[int, int, int]) -> Pixels:
+    """Crop a picture about its centre, and resize it to (H, W, C)."""
+    rows, columns, channels = shape
+    converted = image.convert("L" if channels == 1 else "RGB")
+    fitted = ImageOps.fit(converted, (columns, rows), Image.Resampling.BILINEAR)
     return np.asarray(fitted).reshape(shape)
 
 
@@ -88,7 +104,7 @@ def inspect_pictures(chosen: Sequence[Path], whole_folder: Sequence[Path]) -> in
     peak, coloured = 0, None
     for path in whole_folder:
         with suppress(UnreadablePicture), opened(path) as image:
-            if image.mode.startswith("I;16"):
+            if _is_16_bit_grey(image):
                 peak = max(peak, int(np.asarray(image).max()))
             elif _has_16_bits(image):  # 16-bit colour, of which Pillow gives only the upper 8 bits
                 peak, coloured = max(peak, int(np.asarray(image.convert("RGB")).max()) << 8), path
@@ -107,16 +123,23 @@ def inspect_pictures(chosen: Sequence[Path], whole_folder: Sequence[Path]) -> in
     return depth
 
 
+def _is_16_bit_grey(image: Image.Image) -> bool:
+    # Pillow gives a 16-bit PGM the mode of 32-bit integers, with 65,535 for white.
+    return image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I")
+
+
 def _has_16_bits(image: Image.Image) -> bool:
-    layout = image.format in ("PNG", "TIFF") and str(getattr(image, "tile", ""))
-    return image.mode.startswith("I;16") or ";16" in (layout or "")
+    """Return whether the file has 16 bits a channel. For colour, only its layout shows that."""
+    marker = {"PNG": ";16", "TIFF": ";16", "PPM": "('RGB', 65535)"}.get(image.format or "")
+    return _is_16_bit_grey(image) or bool(marker and marker in str(getattr(image, "tile", "")))
 
 
 def _eight_bit(image: Image.Image, depth: int) -> Image.Image:
     """Scale 16-bit grey to 8 bits. Pillow would clip it at 255, making most pixels white."""
-    if not image.mode.startswith("I;16"):
+    if not _is_16_bit_grey(image):
         return image
-    return Image.fromarray((np.asarray(image) / ((2**depth - 1) / 255)).round().astype(np.uint8))
+    grey = (np.asarray(image) / ((2**depth - 1) / 255)).round().astype(np.uint8)
+    return Image.fromarray(255 - grey if getattr(image, "is_negative", False) else grey)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -166,15 +189,11 @@ def _opaque(rgba: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
 
 
-class UnreadablePicture(InputError):
-    """One file cannot be used as a picture."""
-
-
 @contextmanager
-def opened(path: Path, least_side: int | None = None) -> Iterator[Image.Image]:
+def opened(path: Path, min_side: int | None = None) -> Iterator[Image.Image]:
     """Open a picture, and turn any failure while it is open into an `UnreadablePicture`.
 
-    With `least_side`, a large JPEG is decoded at a fraction of its size, which is many times
+    With `min_side`, a large JPEG is decoded at a fraction of its size, which is many times
     faster. It is not reduced below that side.
     """
     try:
@@ -188,8 +207,8 @@ def opened(path: Path, least_side: int | None = None) -> Iterator[Image.Image]:
                 raise _too_large(path, limit)
             if image.format == "JPEG":
                 side = min(image.size) // (2 if pixels > MAX_PIXELS else 1)
-                image.draft(None, 2 * (min(side, least_side or side),))
-            if image.mode in ("I", "F"):
+                image.draft(None, 2 * (min(side, min_side or side),))
+            if image.mode in ("I", "F") and not _is_16_bit_grey(image):
                 raise UnreadablePicture(
                     f"{path} has signed or 32-bit pixels, whose range is unknown. "
                     "Save it as a PNG with 8 or 16 bits."
@@ -221,7 +240,7 @@ def listing_unreadable(files: Sequence[Path]) -> Iterator[None]:
 
 def _fault(path: Path) -> str | None:
     try:
-        with opened(path, least_side=1) as image:
+        with opened(path, min_side=1) as image:
             image.load()
     except UnreadablePicture as error:
         return str(error)
@@ -229,11 +248,40 @@ def _fault(path: Path) -> str | None:
 
 
 def _open(path: Path) -> Image.Image:
+    """Open a picture by its content, whatever its suffix says."""
     with path.open("rb") as file:
-        is_jpeg = file.read(len(JPEG_SIGNATURE)) == JPEG_SIGNATURE
-    if is_jpeg:  # `Image.open` would refuse a phone's 200 megapixels
+        start = file.read(12)
+    if start.startswith(JPEG_SIGNATURE):  # `Image.open` would refuse a phone's 200 megapixels
         return JpegImagePlugin.JpegImageFile(path)
-    return Image.open(path, formats=list(SUFFIXES_BY_FORMAT))
+    if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
+        return _TiffFile(path)
+    # Editors write megabytes of XMP or ICC in one chunk. Pillow's limit on all the text remains.
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+    try:
+        return Image.open(path, formats=[name for name in SUFFIXES_BY_FORMAT if name != "HEIF"])
+    except UnidentifiedImageError:
+        if not start[4:].startswith(HEIF_SIGNATURES):
+            raise
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise missing_extra(f"{path} is a HEIC image. Reading it", "heif") from None
+    return HeifImageFile(path)
+
+
+class _TiffFile(TiffImagePlugin.TiffImageFile):
+    """A TIFF that says whether it `is_negative`: 16-bit grey in which 0 is white.
+
+    Pillow inverts such a file only up to 8 bits, and refuses a big-endian one, as ImageJ writes.
+    """
+
+    def _setup(self) -> None:
+        photometric, tags = ExifTags.Base.PhotometricInterpretation, self.tag_v2
+        is_deep = tags.get(ExifTags.Base.BitsPerSample) in ((12,), (16,))
+        self.is_negative = is_deep and tags.get(photometric) == 0
+        if self.is_negative:
+            tags[photometric] = 1
+        super()._setup()
 
 
 def _too_large(path: Path, limit: int) -> UnreadablePicture:

@@ -14,14 +14,14 @@ from spreadlab.data.cache import cached_images, read_cache
 from spreadlab.data.decoding import decode_picture, inspect_pictures, listing_unreadable
 from spreadlab.data.images import SPLITS, ImageSet, Pixels, first_occurrences
 from spreadlab.data.pictures import find_pictures
-from spreadlab.errors import InputError, require_count
+from spreadlab.errors import ArgumentError, InputError, require_count
 from spreadlab.files import digest
 
 log = logging.getLogger(__name__)
 
 SIZES = (32, 64, 128)
-# Part of each cache's name: a change to how pictures are decoded must change this text.
 PREPROCESSING = "upright, sRGB, opaque, centre crop, antialiased bilinear resize"
+DECODER_VERSION = 2  # part of each cache's name: raise it if any file's pixels would change
 SPLIT_BY_TENTH = 8 * ("train",) + ("validation", "test")
 
 
@@ -45,9 +45,9 @@ def load_folder(
     if path is None:
         raise InputError("image_folder needs a folder of images. Add data.path=DIR.")
     if not isinstance(size, int) or size not in SIZES:
-        raise InputError(f"data.size is {size!r}. Set it to 32, 64 or 128.")
+        raise ArgumentError("size", f"is {size!r}. Set it to 32, 64 or 128.")
     if max_per_split is not None:
-        require_count("data.max_per_split", max_per_split, at_least=2)
+        require_count("max_per_split", max_per_split, at_least=2)
     folder, cache_dir = Path(str(path)).expanduser(), Path(cache_dir).expanduser()
     shape = (size, size, 3)
     # Sort by hash, not by name, so that `max_per_split` draws from every subfolder.
@@ -83,7 +83,9 @@ def _cached_pictures(
     shape: tuple[int, int, int],
 ) -> tuple[Pixels, str]:
     """Return `files` resized to (H, W, C), and their checksum. A changed folder is read anew."""
-    name = digest([PREPROCESSING, shape, len(files), [_version_of(file) for file in whole_folder]])
+    name = digest(
+        [DECODER_VERSION, shape, len(files), [_version_of(file) for file in whole_folder]]
+    )
     cache = cache_dir / f"folder-{name}.bin"
     if found := read_cache(cache, len(files), shape):
         return found

@@ -23,9 +23,10 @@ class ImageSet:
 
     Arguments:
         name: The name under which runs record the data set.
-        splits: Bytes (N, H, W, C) under each of the keys "train", "validation" and "test".
+        splits: Bytes (N, H, W, C) under each of the keys "train", "validation" and "test". A
+            held-out split that is left out is empty.
         fingerprint: A hash of the pixels and their splits, and of nothing else. The same images
-            therefore match wherever and however they are stored.
+            therefore match wherever and however they are stored. By default it is computed here.
         preprocessing: A description of what was done to the images, for a run's record.
         complete: False if this is only part of the data set.
         shareable: Whether pictures of these images may leave the run directory, as in an upload.
@@ -35,10 +36,10 @@ class ImageSet:
 
     name: str
     splits: dict[str, Pixels]
-    fingerprint: str
-    preprocessing: str
-    complete: bool
-    shareable: bool
+    fingerprint: str = ""
+    preprocessing: str = "none"
+    complete: bool = True
+    shareable: bool = False
     binarise_afresh: bool = False
 
     def __post_init__(self) -> None:
@@ -48,6 +49,16 @@ class ImageSet:
                     f"The {split} images are {pixels.dtype} with shape {pixels.shape}. Give bytes "
                     "(N, H, W, C): for floats in [0, 1], (255 * x).round().astype('uint8')."
                 )
+        shapes = {split: pixels.shape[1:] for split, pixels in self.splits.items()}
+        if "train" not in shapes or shapes.keys() - SPLITS or len(set(shapes.values())) > 1:
+            raise InputError(
+                f"The splits' images have the shapes {shapes}. Give images of one shape, under "
+                "the keys train, validation and test."
+            )
+        # A split that is left out is empty.
+        splits = {split: self.splits.get(split, self.splits["train"][:0]) for split in SPLITS}
+        object.__setattr__(self, "splits", splits)
+        object.__setattr__(self, "fingerprint", self.fingerprint or fingerprint(*splits.values()))
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

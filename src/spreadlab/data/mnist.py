@@ -13,9 +13,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from torchvision.datasets import MNIST, FashionMNIST
 
-from spreadlab.data.images import SPLITS, ImageSet, Pixels, fingerprint
+from spreadlab.data.images import SPLITS, ImageSet, Pixels
 from spreadlab.errors import InputError
 from spreadlab.files import lock_for
 
@@ -45,22 +44,20 @@ def load_mnist(root: str | Path, download: bool = True, bundled_sample: bool = F
         return _image_set("mnist", _bundled_splits())
     root = Path(root).expanduser()
     folders = [root / "MNIST" / "raw", root / "MNIST", root / "raw", root]
-    return _image_set("mnist", _splits(MNIST, root, folders, download))
+    return _image_set("mnist", _splits("MNIST", root, folders, download))
 
 
 def load_fashion_mnist(root: str | Path, download: bool = True) -> ImageSet:
     """Load Fashion-MNIST. Its files have MNIST's names, so they must be in `root/FashionMNIST`."""
     root = Path(root).expanduser()
     folders = [root / "FashionMNIST" / "raw", root / "FashionMNIST"]
-    return _image_set("fashion_mnist", _splits(FashionMNIST, root, folders, download))
+    return _image_set("fashion_mnist", _splits("FashionMNIST", root, folders, download))
 
 
 def _image_set(name: str, splits: dict[str, Pixels]) -> ImageSet:
     return ImageSet(
         name=name,
         splits=splits,
-        fingerprint=fingerprint(*splits.values()),
-        preprocessing="none",
         complete=tuple(map(len, splits.values())) == FULL_COUNTS,
         shareable=True,
     )
@@ -72,10 +69,7 @@ def _bundled_splits() -> dict[str, Pixels]:
         return {split: archive[split] for split in SPLITS}
 
 
-def _splits(
-    source: type[MNIST], root: Path, folders: list[Path], download: bool
-) -> dict[str, Pixels]:
-    name = source.__name__
+def _splits(name: str, root: Path, folders: list[Path], download: bool) -> dict[str, Pixels]:
     holder = "a folder" if root in folders else f"a folder with a subfolder {name}"
     remedy = f"Set data.root to {holder} that holds {' and '.join(ARCHIVES)}, gzipped or not."
     if download and not all(_find(folders, archive) for archive in ARCHIVES):
@@ -83,7 +77,7 @@ def _splits(
             with lock_for(root / name):
                 # Another job may have fetched them while this one waited.
                 if not all(_find(folders, archive) for archive in ARCHIVES):
-                    _download(source, root)
+                    _download(name, root)
         except (OSError, HTTPException, RuntimeError) as error:
             raise InputError(
                 f"{name} is not in {root}, and its download failed. {remedy}"
@@ -93,15 +87,21 @@ def _splits(
         if (path := _find(folders, archive)) is None:
             raise InputError(f"{name}'s {archive} is not in {root}. {remedy}")
         parts.append(_read(path))
-    training, test = parts
+    return with_validation_split(*parts)
+
+
+def with_validation_split(training: Pixels, test: Pixels) -> dict[str, Pixels]:
+    """Hold out the last twelfth of the training images, as is usual for MNIST."""
     boundary = len(training) - len(training) // 12
     return {"train": training[:boundary], "validation": training[boundary:], "test": test}
 
 
-def _download(source: type[MNIST], root: Path) -> None:
+def _download(name: str, root: Path) -> None:
     """Download through a temporary folder: torchvision leaves a file that fails its checksum."""
+    from torchvision import datasets  # it takes seconds, and only a download needs it
+
     with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as scratch:
-        source(Path(scratch), download=True)
+        getattr(datasets, name)(Path(scratch), download=True)
         for path in sorted(Path(scratch).glob("*/raw/*")):
             target = root / path.relative_to(scratch)
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,19 +1,24 @@
-"""A folder's pictures for the commands, read a batch at a time and never written to disk."""
+"""Finding a folder's pictures, and reading them a batch at a time with nothing written to disk."""
 
 import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 
+from spreadlab.data.array import as_bytes, channels_last, read_array, white_level
 from spreadlab.data.decoding import (
     SUFFIXES_BY_FORMAT,
     decode_as_stored,
     decode_picture,
+    fit_picture,
     inspect_pictures,
     listing_unreadable,
 )
@@ -25,28 +30,34 @@ log = logging.getLogger(__name__)
 SUFFIXES = {suffix for suffixes in SUFFIXES_BY_FORMAT.values() for suffix in suffixes}
 SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
 RUN_MARKER = "fingerprints.json"  # marks run directories, whose pictures are not data
+ARRAY_SUFFIXES = (".npy", ".npz")
 BATCH_BYTES = 2**26
 
 
 class Pictures:
-    """A random choice of up to `most` of a folder's pictures. Their headers are checked up front.
+    """A random choice of up to `most` of the pictures in a folder, or in a `.npy` or `.npz` file.
 
     With an `image_shape` (C, H, W), they are fitted to it as for training. Without one, they are
-    read as pytorch-fid reads them.
+    read as pytorch-fid reads them. Their headers, or an array's values, are checked up front.
     """
 
     def __init__(
-        self, folder: Path, image_shape: Sequence[int] | None, most: int | None, seed: int
+        self, source: Path, image_shape: Sequence[int] | None, most: int | None, seed: int
     ):
-        found = find_pictures(folder)
-        rows = np.sort(np.random.RandomState(seed).permutation(len(found))[:most])
-        self.files = [found[row] for row in rows]
-        self.image_shape = image_shape
-        with listing_unreadable(self.files):
-            self.depth = inspect_pictures(self.files, found)
+        self.shape = (image_shape[1], image_shape[2], image_shape[0]) if image_shape else None
+        if source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
+            images = channels_last(read_array(source), source)
+            self.rows, self.files = _choose(len(images), most, seed), []
+            self._decode = partial(self._from_array, images, white_level(images, source))
+        else:
+            found = find_pictures(source)
+            self.rows = _choose(len(found), most, seed)
+            self.files = [found[row] for row in self.rows]
+            with listing_unreadable(self.files):
+                self._decode = partial(self._from_file, found, inspect_pictures(self.files, found))
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self.rows)
 
     def batches(self) -> Iterator[Pixels]:
         """Yield bytes (N, H, W, C). A batch ends when it is full, or the pictures' size changes."""
@@ -63,14 +74,22 @@ class Pictures:
         # A thread holds a whole photograph, so only a few are read ahead.
         threads = min(4, torch.get_num_threads())
         with listing_unreadable(self.files), ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(self.files), threads):
-                yield from pool.map(self._decode, self.files[start : start + threads])
+            for start in range(0, len(self), threads):
+                yield from pool.map(self._decode, self.rows[start : start + threads])
 
-    def _decode(self, path: Path) -> Pixels:
-        if not self.image_shape:
-            return decode_as_stored(path, self.depth)
-        channels, rows, columns = self.image_shape
-        return decode_picture(path, (rows, columns, channels), self.depth)
+    def _from_file(self, files: list[Path], depth: int, row: int) -> Pixels:
+        if self.shape:
+            return decode_picture(files[row], self.shape, depth)
+        return decode_as_stored(files[row], depth)
+
+    def _from_array(self, images: NDArray, white: int, row: int) -> Pixels:
+        stored = as_bytes(images[row], white)
+        rgb = np.broadcast_to(stored, (*stored.shape[:2], 3)).copy()
+        return fit_picture(Image.fromarray(rgb), self.shape) if self.shape else rgb
+
+
+def _choose(count: int, most: int | None, seed: int) -> list[int]:
+    return sorted(np.random.RandomState(seed).permutation(count)[:most].tolist())
 
 
 def find_pictures(folder: Path) -> list[Path]:
