@@ -5,7 +5,7 @@ loss: spread # or spread_noisy, energy, mmd, sliced, sinkhorn
 problems:
   [g_and_k, far_circle, low_rank, scales, moving_average, drug_levels, outliers, ring, manifold, digits]
 batch_size: 128
-repeats: 5 # the reported fits of each problem; one more seed chooses the rate
+repeats: 3 # the reported fits of each problem; one more seed chooses the rate
 
 search: # from a problem's entry in `rates`, outwards until the best rate has two worse neighbours
   factor: 3
@@ -19,9 +19,9 @@ steps:
   moving_average: 500
   drug_levels: 500
   outliers: 500
-  ring: 2000
-  manifold: 2000
-  digits: 2000
+  ring: 1000
+  manifold: 1000
+  digits: 1000
 
 rates:
   g_and_k: 0.05
@@ -33,7 +33,7 @@ rates:
   outliers: 0.02
   ring: 0.01
   manifold: 0.01
-  digits: 0.005
+  digits: 0.01
 
 trainer:
   accelerator: cpu
