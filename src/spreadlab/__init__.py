@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from spreadlab import spread
     from spreadlab.ica.estimator import SpreadICA
     from spreadlab.metrics.frechet import frechet_distance
-    from spreadlab.report.frame import read_records
+    from spreadlab.report.records import read_records
     from spreadlab.runs.loading import load
     from spreadlab.vimco import alpha_bound, surrogate_loss, vimco_loss
 
@@ -29,7 +29,7 @@ __getattr__ = lazy_names(
     alpha_bound="spreadlab.vimco:alpha_bound",
     frechet_distance="spreadlab.metrics.frechet:frechet_distance",
     load="spreadlab.runs.loading:load",
-    read_records="spreadlab.report.frame:read_records",
+    read_records="spreadlab.report.records:read_records",
     spread="spreadlab.spread:",
     surrogate_loss="spreadlab.vimco:surrogate_loss",
     vimco_loss="spreadlab.vimco:vimco_loss",

@@ -1,6 +1,5 @@
-"""A person's own folder, made of real run directories with their records edited."""
+"""A person's own folder, made of the factory's run directories."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -16,44 +15,25 @@ import spreadlab
 from spreadlab.commands.report import main
 from spreadlab.report.drawing import draw_band
 from spreadlab.report.records import read_results
-from spreadlab.report.scores import rank
-from spreadlab.report.sweep_figures import plots_of
-from spreadlab.report.sweeps import sweeps_of
+from spreadlab.report.sweeps.figures import figures_of
+from spreadlab.report.sweeps.grouping import sweeps_of
+from spreadlab.report.sweeps.ranking import rank
 
-STORED = Path(__file__).parents[1] / "runs" / "483e917"
 RUNS = Path("runs")
-FID = {
-    "split": "test",
-    "samples": 50,
-    "references": 50,
-    "weights_sha256": "f" * 64,
-    "official_weights": True,
-}
-DINO = {"model": "vits14", "size": 224, "samples": 50, "references": 50, "weights_sha256": "d" * 64}
-
-
-def add(typed=None, seed=0, family="delta_vae", implied=None, provenance=None, at=None, **metrics):
-    """`typed` is what the command changed, and `implied` the settings that follow from it."""
-    folder = RUNS / (at or f"run{len(list(RUNS.glob('*'))):03}")
-    weights = shutil.ignore_patterns("*.ckpt", "*.pt")
-    shutil.copytree(STORED / family / "finished", folder, ignore=weights)
-    record = json.loads((folder / "result.json").read_text())
-    record |= {"seed": seed, "overrides": typed or {}}
-    record["metrics"] |= metrics
-    record["provenance"] |= ({"fid": FID} if "fid" in metrics else {}) | (provenance or {})
-    for key, value in ({"seed": seed} | (typed or {}) | (implied or {})).items():
-        section, _, name = key.rpartition(".")
-        if section or not isinstance(record["settings"].get(key, {}), dict):
-            settings = record["settings"]
-            (settings.setdefault(section, {}) if section else settings)[name] = value
-    (folder / "result.json").write_text(json.dumps(record))
-    return folder
+EXPERIMENTS = {"delta_vae": "mnist_best", "belief_net": "sbn_vimco", "ica": "ica_spread_em"}
 
 
 @pytest.fixture
-def report(monkeypatch):
+def add(add_run):
+    def add(typed=None, seed=0, family="delta_vae", **fields):
+        return add_run(EXPERIMENTS[family], typed, seed, **fields)
+
+    return add
+
+
+@pytest.fixture
+def report(undrawn):
     """Runs the command without drawing, and gives its page and its CSV."""
-    monkeypatch.setattr("spreadlab.report.sweep_page.as_png", lambda draw: b"")
 
     def write(*options):
         main([str(RUNS), *options])
@@ -68,7 +48,7 @@ def ranking():
     return rank(sweep)
 
 
-def test_means_and_errors_of_unequal_seeds_are_those_of_pandas(report):
+def test_means_and_errors_of_unequal_seeds_are_those_of_pandas(add, report):
     random = np.random.RandomState(0)
     for sigma, seeds in {0.1: 3, 0.2: 1, 1: 4}.items():
         for latents in (4, 8):
@@ -83,7 +63,7 @@ def test_means_and_errors_of_unequal_seeds_are_those_of_pandas(report):
 
 
 @pytest.mark.parametrize(("other", "chance"), [([12, 23.1, 32.5], False), ([12, 19, 35], True)])
-def test_the_page_opens_with_the_winner_and_its_paired_lead(report, other, chance):
+def test_the_page_opens_with_the_winner_and_its_paired_lead(add, report, other, chance):
     own = [10, 20, 30]
     for seed, fids in enumerate(zip(own, other, strict=True)):
         for sigma, fid in zip((0.5, 0.1), fids, strict=True):
@@ -109,7 +89,7 @@ def test_the_page_opens_with_the_winner_and_its_paired_lead(report, other, chanc
         ("belief_net", "schedule.learning_rate", 7, set()),
     ],
 )
-def test_a_bound_ranks_only_runs_for_which_it_is_the_same_bound(family, key, value, refused):
+def test_a_bound_ranks_only_runs_for_which_it_is_the_same_bound(add, family, key, value, refused):
     add(family=family)
     add({key: value}, family=family)
     found = ranking()
@@ -117,54 +97,53 @@ def test_a_bound_ranks_only_runs_for_which_it_is_the_same_bound(family, key, val
     assert not refused & {score.name for score in found.scores}
 
 
-def test_a_learned_spreads_bound_ranks_nothing():
+def test_a_learned_spreads_bound_ranks_nothing(add):
     for rate in (1, 2):
         history = add({"schedule.learning_rate": rate}) / "history.csv"
         history.write_text(history.read_text().replace(",model,", ",model+spread,"))
     assert "spread_bound" in ranking().refused
 
 
-def test_dino_ranks_a_sweep_under_its_own_protocol():
+def test_dino_ranks_a_sweep_under_its_own_protocol(add):
     for sigma, dino, size in [(0.1, 300, 224), (0.2, 200, 224), (0.3, 100, 112)]:
-        add({"spread.sigma": sigma}, provenance={"dino": DINO | {"size": size}}, dino=dino)
+        add({"spread.sigma": sigma}, scoring={"size": size}, dino=dino)
     found = ranking()
     assert found.by.name == "dino"
     assert [row.label[-3:] for row in found.rows] == ["0.2", "0.1", "0.3"]
 
 
-def test_a_group_is_named_without_the_settings_that_follow_from_it():
+def test_a_group_is_named_without_the_settings_that_follow_from_it(add):
     add()
     add({"spread": "student"}, implied={"spread._target_": "Student", "spread.degrees": 3})
     assert {row.label for row in ranking().rows} == {"spread=laplace", "spread=student"}
 
 
-def test_runs_of_a_changed_default_are_not_seeds_of_one_setting():
+def test_runs_of_a_changed_default_are_not_seeds_of_one_setting(add):
     add(seed=0, implied={"model.width": 1})
     add(seed=1, implied={"model.width": 2})
     assert {row.label for row in ranking().rows} == {"model.width=1", "model.width=2"}
 
 
-def test_a_newer_release_a_moved_folder_and_a_float_are_still_one_setting():
+def test_a_newer_release_a_moved_folder_and_a_float_are_still_one_setting(add):
     add({"spread.sigma": 1, "data.path": "a"}, seed=0)
     add({"spread.sigma": 1.0, "data.path": "b"}, seed=1, implied={"optimiser.eps": 1e-8})
     assert len(ranking().rows) == 1
 
 
-def test_other_data_scales_and_protocols_never_share_a_column(report):
+def test_other_data_scales_and_protocols_never_share_a_column(add, report):
     add(seed=0, fid=10)
     add(seed=1, fid=20)
-    add(seed=2, fid=1, provenance={"fid": FID | {"pipeline": "in bfloat16"}})
-    add({"fid.samples": 9}, seed=3, fid=2, provenance={"fid": FID | {"samples": 9}})
+    add(seed=2, fid=1, scoring={"pipeline": "in bfloat16"})
+    add({"fid.samples": 9}, seed=3, fid=2, scoring={"samples": 9})
     other = {"name": "mnist", "counts": {"train": 5}, "fingerprint": "other"}
     add(seed=4, fid=3, provenance={"data": other})
-    path = add(seed=5, fid=4) / "result.json"
-    path.write_text(path.read_text().replace('"demo"', '"mine"'))
+    add(seed=5, fid=4, scale="mine")
     fids = report()[1].query("column == 'fid'")
     assert sorted(fids["mean"]) == [1, 2, 3, 4, 15]
     assert fids["table"].nunique() == 4  # Inception's precision makes a column, not a table
 
 
-def test_generated_problems_are_not_ranked_against_each_other(report):
+def test_generated_problems_are_not_ranked_against_each_other(add, report):
     for gamma in (0.1, 0.2):
         add({"data.gamma": gamma}, family="ica", relative_error=gamma)
     page, _ = report()
@@ -172,25 +151,26 @@ def test_generated_problems_are_not_ranked_against_each_other(report):
     assert "**" not in page
 
 
-def test_unfinished_runs_and_repeats_are_listed_and_stages_are_not(report):
+def test_unfinished_runs_and_repeats_are_listed_and_stages_are_not(add, report):
     add(fid=10, at="a/seed0")
     add(fid=30, at="b/again")
     (add(seed=1, at="stopped") / "result.json").unlink()
     config = yaml.safe_load((RUNS / "stopped" / "config.yaml").read_text())
     config["spread"]["sigma"], config["seed"] = 9, 1
     (RUNS / "stopped" / "config.yaml").write_text(yaml.safe_dump(config))
-    shutil.copytree(STORED / "delta_vae" / "first_stage" / "stages", RUNS / "stages")
+    (stage := add(at="stages/first")).joinpath("result.json").unlink()
+    (stage / "config.yaml").write_text("seed: 0")
     (RUNS / "sweeps" / "today").mkdir(parents=True)
     (RUNS / "sweeps" / "today" / "multirun.yaml").write_text("hydra: {}")
     page, table = report()
     assert table.query("column == 'fid'")["seeds"].tolist() == [1]
     assert page.partition("| Run | Reason |")[2].split("\n\n")[0].splitlines()[2:] == [
-        "| stopped | Unfinished: experiment=mnist_best, scale=demo, spread.sigma=9, seed=1 |",
+        "| stopped | Unfinished: experiment=mnist_best, scale=small, spread.sigma=9, seed=1 |",
         "| a/seed0 | It has the settings and seed of b/again |",
     ]
 
 
-def test_a_settings_text_stays_text_in_the_page_the_csv_and_the_figures():
+def test_a_settings_text_stays_text_in_the_page_the_csv_and_the_figures(add):
     hostile = "=cmd|<img src=x> ![a](b) $\\frac{$ `c`\n# d\x00\udc80"
     add({"model.note": hostile})
     add({"model.note": "plain"})
@@ -202,13 +182,13 @@ def test_a_settings_text_stays_text_in_the_page_the_csv_and_the_figures():
     assert pd.read_csv(RUNS / "report" / "comparison.csv")["model.note"][0].startswith("'=cmd")
 
 
-def test_each_line_joins_the_rows_that_differ_in_one_number():
+def test_each_line_joins_the_rows_that_differ_in_one_number(add):
     for name, offset in [("gaussian", 0), ("student", 10)]:
         for sigma in (0.01, 1, 0.1):
             typed = {"spread": name, "spread.sigma": sigma}
             add(typed, implied={"spread._target_": name}, fid=offset + sigma)
     (sweep,) = sweeps_of(read_results(RUNS))
-    axis = next(plots_of(sweep, rank(sweep))).draw().axes[0]
+    axis = next(figures_of(sweep, rank(sweep)))[0]().axes[0]
     assert axis.get_xscale() == "log"
     assert {bars.get_label(): bars[0].get_xydata().tolist() for bars in axis.containers} == {
         "spread=gaussian": [[0.01, 0.01], [0.1, 0.1], [1, 1]],
@@ -216,14 +196,14 @@ def test_each_line_joins_the_rows_that_differ_in_one_number():
     }
 
 
-def test_the_only_pictures_shown_are_each_rows_samples_from_its_lowest_seed():
+def test_the_only_pictures_shown_are_each_rows_samples_from_its_lowest_seed(add):
     for sigma, seed, shade in [(1, 4, 40), (1, 2, 20), (2, 0, 90)]:
         run = add({"spread.sigma": sigma}, seed, fid=sigma)
         Image.new("L", (4, 4), shade).save(run / "samples.png")
         Image.new("L", (4, 4), 255).save(run / "reconstructions.png")
     add({"spread.sigma": 3}, fid=3)
     (sweep,) = sweeps_of(read_results(RUNS))
-    axes = [axis for plot in plots_of(sweep, rank(sweep)) for axis in plot.draw().axes]
+    axes = [axis for draw, _ in figures_of(sweep, rank(sweep)) for axis in draw().axes]
     assert [image.get_array().max() for axis in axes for image in axis.images] == [20, 90]
     assert [text.get_text() for text in axes[-1].texts] == ["missing"]
 
@@ -236,7 +216,7 @@ def test_a_band_is_one_standard_error_and_ends_with_the_shortest_run():
     assert corners == {(1, 0), (1, 2), (2, 1), (2, 5)}
 
 
-def test_a_later_report_removes_its_own_old_files_and_no_others(report):
+def test_a_later_report_removes_its_own_old_files_and_no_others(add, report):
     add({"spread.sigma": 1})
     gone = add({"spread.sigma": 2})
     report()
@@ -250,7 +230,7 @@ def test_a_later_report_removes_its_own_old_files_and_no_others(report):
     assert not (RUNS / "report" / "comparison.csv").exists()
 
 
-def test_a_folder_without_finished_runs_is_refused():
+def test_a_folder_without_finished_runs_is_refused(add):
     run = add()
     with pytest.raises(SystemExit, match="is one run"):
         main([str(run)])
@@ -261,7 +241,7 @@ def test_a_folder_without_finished_runs_is_refused():
     assert list(spreadlab.read_records(RUNS)["seed"]) == []
 
 
-def test_the_frame_has_a_row_a_run_and_keeps_a_metric_apart_from_its_namesake():
+def test_the_frame_has_a_row_a_run_and_keeps_a_metric_apart_from_its_namesake(add):
     add({"spread": "student"}, seed=3, fid=12.5, iterations=7)
     add(family="ica")
     add(family="belief_net")
@@ -278,20 +258,25 @@ def test_the_frame_has_a_row_a_run_and_keeps_a_metric_apart_from_its_namesake():
     assert runs.groupby("model.latents").size().tolist() == [1]
 
 
-def test_a_search_without_the_test_split_is_ranked_by_its_validation_likelihood():
+def test_a_search_without_the_test_split_is_ranked_by_its_validation_likelihood(add):
     # The run's own bound prefers the small α, and the likelihood the large one.
     for alpha, bound, likelihood in [(0.1, -104, -101), (0.9, -109, -99)]:
         scores = {"validation_bound": bound, "validation_log_likelihood": likelihood}
-        path = add({"model.alpha": alpha}, family="belief_net", **scores) / "result.json"
-        record = json.loads(path.read_text())
-        del record["metrics"]["log_likelihood"], record["metrics"]["test_bound"]
-        path.write_text(json.dumps(record))
+        add(
+            {"model.alpha": alpha},
+            family="belief_net",
+            log_likelihood=None,
+            test_bound=None,
+            **scores,
+        )
     ranked = ranking()
     assert ranked.by.name == "validation_log_likelihood"
     assert "0.9" in ranked.rows[0].label
 
 
-def test_one_experiments_folder_of_kept_records_is_read(committed):
-    everything = spreadlab.read_records(committed)
-    expected = (everything["experiment"] == "mnist_vae").sum()
-    assert len(spreadlab.read_records(committed / "mnist_vae")) == expected > 0
+def test_kept_records_are_read_from_the_top_folder_or_from_one_experiments(add):
+    for seed, family in enumerate(["ica", "ica", "belief_net"]):
+        Path("kept", family).mkdir(parents=True, exist_ok=True)
+        (add(seed=seed, family=family) / "result.json").rename(f"kept/{family}/{seed}.result.json")
+    assert list(spreadlab.read_records("kept")["run"]) == ["0", "1", "2"]
+    assert list(spreadlab.read_records("kept/ica")["seed"]) == [0, 1]

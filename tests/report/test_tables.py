@@ -2,24 +2,34 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 
-from spreadlab.report.estimates import Estimate
-from spreadlab.report.tables import Table, as_csv, as_latex, as_markdown, measured
+from spreadlab.report.papers.verdicts import share_interval
+from spreadlab.report.tables import (
+    LOWER,
+    Column,
+    Table,
+    as_csv,
+    as_latex,
+    as_markdown,
+    interval,
+    mean_text,
+    standard_error,
+)
 
 AWKWARD = "=a_b|c & 50% <i>$x$ [y]\n\\input{z}"
-TABLE = Table(
-    "T", "C", ["Name", "FID"], [[AWKWARD, measured([1.0, 3.0], 1)], ["b", measured([], 1)]]
-)
+FIDS = [pd.Series([1.0, None, 3.0]), pd.Series([None], dtype=float)]
+TABLE = Table("T", "C", [Column("Name", [AWKWARD, "b"]), Column("FID", FIDS, 1)])
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 10, 50])
 def test_errors_and_intervals_are_scipys(seeds):
     values = np.random.RandomState(seeds).randn(seeds)
-    estimate = Estimate.of(values.tolist())
-    assert estimate.error == pytest.approx(scipy.stats.sem(values))
-    assert estimate.interval() == pytest.approx(
+    with_a_gap = pd.Series([*values, np.nan])
+    assert standard_error(with_a_gap) == pytest.approx(scipy.stats.sem(values))
+    assert interval(with_a_gap) == pytest.approx(
         scipy.stats.ttest_1samp(values, 0).confidence_interval()
     )
 
@@ -27,14 +37,22 @@ def test_errors_and_intervals_are_scipys(seeds):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_shares_interval_stays_between_0_and_1_and_is_students_when_narrow(seed):
     random = np.random.RandomState(seed)
-    uneven, even = (Estimate.of(random.beta(a, a, 3).tolist()) for a in (0.3, 1e6))
-    low, high = uneven.share_interval()
-    assert 0 <= low < uneven.mean < high <= 1
-    assert even.share_interval() == pytest.approx(even.interval(), abs=1e-6)
+    uneven, even = (pd.Series(random.beta(a, a, 3)) for a in (0.3, 1e6))
+    low, high = share_interval(uneven)
+    assert 0 <= low < uneven.mean() < high <= 1
+    assert share_interval(even) == pytest.approx(interval(even), abs=1e-6)
 
 
 def test_one_seed_has_no_error():
-    assert str(measured([-2.25], 2)) == "−2.25 (1)"
+    assert mean_text(pd.Series([-2.25]), 2) == "−2.25 (1)"
+
+
+@pytest.mark.parametrize(
+    ("means", "bold"), [([2, 1, 1], [False, True, True]), ([1, 1], 2 * [False])]
+)
+def test_the_best_means_are_bold_unless_all_are_equal(means, bold):
+    cells = [*(pd.Series([mean]) for mean in means), "not measured"]
+    assert Column("FID", cells, better=LOWER, bold=True).winners() == [*bold, False]
 
 
 def test_markdown_keeps_a_name_as_text_in_one_cell():

@@ -7,13 +7,12 @@ from pathlib import Path
 from spreadlab.commands.arguments import user_path, whole_number
 from spreadlab.commands.errors import reporting_errors
 from spreadlab.errors import InputError
-from spreadlab.report.arms import GPU_CHECK
-from spreadlab.report.missing_runs import Plan, Wanted
-from spreadlab.report.records import SCALES
-from spreadlab.report.writing import ITEMS, write_report
+from spreadlab.report.papers.claims import CLAIMS_ROWS
+from spreadlab.report.papers.rows import GPU_CHECK, ITEMS, SCALES
 from spreadlab.runs.checks import MAX_SEED
 
 RESULTS, DEMO_RESULTS = Path("results"), Path("runs/demo-results")
+ROWS = ITEMS | {"claims": CLAIMS_ROWS}
 
 
 def seed_list(text: str) -> list[int]:
@@ -26,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
         "words",
         nargs="*",
         metavar="ITEM | KEY=VALUE",
-        help=f"any of {', '.join(ITEMS)} (default: all); and overrides that change no result, "
+        help=f"any of {', '.join(ROWS)} (default: all); and overrides that change no result, "
         "such as data.root=DIR or hydra.launcher.partition=gpu",
     )
     parser.add_argument("--scale", choices=SCALES, default="paper")
@@ -50,26 +49,22 @@ def main(argv: list[str] | None = None) -> None:
         results = request.results or (DEMO_RESULTS if request.scale == "demo" else RESULTS)
         if request.scale == "demo" and results.resolve() == RESULTS.resolve():
             raise InputError(f"A demo never goes into {RESULTS}. Choose another folder.")
-        names = [word for word in request.words if "=" not in word] or list(ITEMS)
-        lists = {name: item.arms for name, item in ITEMS.items()} | {"gpu-check": GPU_CHECK}
+        names = [word for word in request.words if "=" not in word] or list(ROWS)
+        lists = ROWS | {"gpu-check": GPU_CHECK}
         for name in set(names) - lists.keys():
             raise InputError(f"There is no item {name}. Choose from: {', '.join(lists)}.")
         overrides = [word for word in request.words if "=" in word]
         overrides += [f"hydra/launcher={request.launcher}"] if request.launcher else []
-        arms = [arm for name in names for arm in lists[name]]
-        plan = Plan(arms, request.scale, request.seeds, results, overrides)
-        _announce(plan.missing())
+        # Imported late, so that --help and the errors above do not wait for them.
+        from spreadlab.report.papers.missing_runs import Plan
+        from spreadlab.report.writing import write_report
+
+        rows = [row for name in names for row in lists[name]]
+        plan = Plan(rows, request.scale, request.seeds, results, overrides)
+        print(plan.describe(), flush=True)
         if not request.dry_run:
             plan.complete()
             print("Report:", write_report(results) / "README.md")
-
-
-def _announce(missing: list[Wanted]) -> None:
-    seeds: dict[str, list[str]] = {}
-    for run in missing:
-        seeds.setdefault(run.description, []).append(str(run.seed))
-    lines = [f"  {description} seed={','.join(numbers)}" for description, numbers in seeds.items()]
-    print(f"Runs that are missing: {len(missing)}.", *lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,17 @@
 import io
 import re
 import textwrap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib.style
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
 from spreadlab.errors import InputError
-from spreadlab.report.estimates import Estimate
 from spreadlab.report.records import Record
 from spreadlab.report.tables import MISSING, one_line
 from spreadlab.runs.record import file_beside
@@ -23,8 +23,10 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#000000", "#5
 MARKERS = "os^Dv*PX"
 STYLE: list[Any] = ["default", {"axes.formatter.useoffset": False}]  # not the user's matplotlibrc
 
+Drawing = Callable[[], Figure]
 
-def as_png(draw: Callable[[], Figure]) -> bytes:
+
+def as_png(draw: Drawing) -> bytes:
     content = io.BytesIO()
     with matplotlib.style.context(STYLE):
         draw().savefig(content, format="png", dpi=110, metadata={"Software": None})
@@ -55,26 +57,23 @@ def draw_band(
     last = min(map(max, curves), default=0)
     xs = sorted({x for curve in curves for x in curve if first <= x <= last})
     heights = [np.interp(xs, list(curve), list(curve.values())) for curve in curves]
-    estimates = [Estimate.of(column.tolist()) for column in np.transpose(heights)]
-    means = np.array([estimate.mean for estimate in estimates])
-    errors = np.array([estimate.error or 0 for estimate in estimates])
+    means, errors = pd.DataFrame(heights).mean(), pd.DataFrame(heights).sem().fillna(0)
     axis.plot(xs, means, markevery=max(1, len(xs) // 6), **line)
     axis.fill_between(xs, means - errors, means + errors, color=line["color"], alpha=0.25, lw=0)
     axis.locator_params(axis="x", integer=True)
 
 
-def draw_points(axis: Axes, points: Mapping[Any, Collection[float]], **line: Any) -> None:
+def draw_points(axis: Axes, points: Mapping[Any, pd.Series], **line: Any) -> None:
     """Plot at each x the mean of the seeds' values, with a bar of ± its standard error."""
-    if estimates := {x: Estimate.of(values) for x, values in sorted(points.items()) if values}:
-        means = [estimate.mean for estimate in estimates.values()]
-        errors = [estimate.error or 0 for estimate in estimates.values()]
-        axis.errorbar(list(estimates), means, errors, capsize=2, **line)
+    table = pd.DataFrame(points).dropna(axis=1, how="all").sort_index(axis=1)
+    if not table.empty:
+        axis.errorbar(table.columns, table.mean(), table.sem().fillna(0), capsize=2, **line)
 
 
-def draw_picture(axis: Axes, runs: Mapping[int, Record], name: str) -> None:
-    """Show the picture of that name from the lowest seed that has one."""
+def draw_picture(axis: Axes, runs: Sequence[Record], name: str) -> None:
+    """Show the picture of that name from the first run that has one."""
     axis.set_axis_off()
-    paths = (file_beside(runs[seed].path, name) for seed in sorted(runs))
+    paths = (file_beside(run.path, name) for run in runs)
     if not (path := next((path for path in paths if path.exists()), None)):
         mark_missing(axis)
         return

@@ -2,18 +2,21 @@
 
 import csv
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
 from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, file_beside, flatten, read_record
 from spreadlab.training.history import HISTORY
 
-SCALES = ("paper", "medium", "small", "demo")  # largest first
-DEEPEST = 3  # levels of folders in which run directories are looked for
+MAX_DEPTH = 3  # levels of folders in which run directories are looked for
+LEADING = ["run", "experiment", "scale", "seed"]  # the first columns of `read_records`
 
 # The part of a run's protocol that each metric depends on, besides the data.
 MEASURED_BY = {
@@ -24,7 +27,7 @@ MEASURED_BY = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Record:
     """A finished run. `settings` are flat; `data` and `protocols` describe how it was scored."""
 
@@ -36,6 +39,9 @@ class Record:
     settings: dict[str, Any]
     overrides: dict[str, Any]
     data: str
+    data_name: str
+    is_subset: bool
+    is_generated: bool  # its data follow from its settings, and have no fingerprint
     protocols: dict[str, str]
     training_minutes: float
     step_seconds: float
@@ -50,6 +56,12 @@ class Record:
         """Describe how `metric` was scored. Runs compare only if this and their data agree."""
         kind = MEASURED_BY.get(metric.removesuffix("_prior").removesuffix("_floor"))
         return f"{kind}: {self.protocols[kind]}." if kind in self.protocols else ""
+
+    def has_overrides(self, wanted: Mapping[str, Any] | None) -> bool:
+        """Check that the run has exactly these overrides. It omits any that equals a default."""
+        if wanted is None or self.overrides.keys() - wanted.keys():
+            return False
+        return all(self.overrides.get(k, self.settings.get(k)) == v for k, v in wanted.items())
 
     @cached_property
     def choices(self) -> dict[str, Any]:
@@ -76,11 +88,46 @@ class Record:
             raise InputError(f"{path} is damaged. Restore it.") from error
 
 
+def read_records(folder: str | Path) -> pd.DataFrame:
+    """Read the finished runs in a folder into a DataFrame, one row a run.
+
+    Arguments:
+        folder: Run directories, as in `runs/`, or kept records, as in `results/`.
+
+    Returns:
+        A frame with these columns, which hold NaN where a run has no such value:
+
+        - `run`, `experiment`, `scale` and `seed`;
+        - each metric, such as `fid`, and `training_minutes`. A metric that shares its name with a
+          setting is called `metrics.NAME`;
+        - each config group, such as `spread`, with the name of the chosen file. A kept record
+          names only the groups that its command changed;
+        - each setting, such as `spread.sigma`. A list becomes a tuple, which can be grouped by;
+        - `dataset` and `protocol`, which say what the run was scored on, and how;
+        - `path`, of the record.
+
+    Example:
+        >>> runs = read_records("results").query("experiment == 'sbn_alpha_vimco'")
+        >>> keys = ["scale", "dataset", "protocol", "model.latents", "model.groups", "model.alpha"]
+        >>> list(runs.groupby(keys)["log_likelihood"].agg(["mean", "sem", "count"]))
+        ['mean', 'sem', 'count']
+    """
+    records = read_results(Path(folder).expanduser())
+    if not records:
+        return pd.DataFrame(columns=LEADING)
+    settings = pd.DataFrame(map(_settings_of, records))
+    metrics = pd.DataFrame(r.metrics | {"training_minutes": r.training_minutes} for r in records)
+    metrics = metrics.rename(columns=lambda name: f"metrics.{name}" if name in settings else name)
+    others = settings[sorted(settings.columns.difference(LEADING))]
+    origins = pd.DataFrame(map(_origin_of, records))
+    return pd.concat([settings[LEADING], metrics, others, origins], axis=1)
+
+
 def run_directories(folder: Path) -> list[Path]:
     """Find the runs below `folder`, finished or not. Shared first stages are not runs."""
     return sorted(
         mark.parent
-        for depth in range(1, DEEPEST + 1)
+        for depth in range(1, MAX_DEPTH + 1)
         for mark in folder.glob(depth * "*/" + FINGERPRINTS)
         if (config := mark.with_name(CONFIG)).exists()
         and (mark.with_name(RECORD).exists() or "experiment" in read_mapping(config))
@@ -116,7 +163,10 @@ def read_run(path: Path) -> Record:
             metrics,
             flatten(content["settings"]),
             dict(content["overrides"]),
-            _describe_data(provenance["data"]),
+            _describe_data(data := provenance["data"]),
+            str(data["name"]),
+            not data.get("complete", True),
+            "fingerprint" not in data,
             _describe_protocols(provenance),
             (trained + provenance.get("sampler_seconds", 0)) / 60,
             seconds["training"] / max(1, provenance["steps"]),
@@ -125,6 +175,21 @@ def read_run(path: Path) -> Record:
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a whole record ({error}). Restore it.") from error
+
+
+def _settings_of(run: Record) -> dict[str, object]:
+    leading = dict(zip(LEADING, (run.name, run.experiment, run.scale, run.seed), strict=True))
+    settings = run.choices | run.overrides | run.settings | leading
+    return {key: _hashable(value) for key, value in settings.items()}
+
+
+def _origin_of(run: Record) -> dict[str, str]:
+    protocol = " ".join(f"{kind}: {text}." for kind, text in run.protocols.items())
+    return {"dataset": run.data, "protocol": protocol, "path": str(run.path)}
+
+
+def _hashable(value: object) -> object:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def _describe_hardware(provenance: dict[str, Any]) -> str:

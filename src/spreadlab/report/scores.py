@@ -1,114 +1,85 @@
-"""Which metrics and curves can rank the rows of a sweep, and which row leads."""
+"""A table's runs as a DataFrame, and their scores by row and seed.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Scores that were measured under different protocols are never mixed.
+"""
 
-from spreadlab.report.estimates import Estimate
-from spreadlab.report.sweeps import Sweep
-from spreadlab.report.views import Arm
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-LOWER, HIGHER = -1, 1
-SAME_SPREAD = ("spread", "map", "objective")
-SAME_BOUND = ("model.alpha", "model.groups", "model.group_size", "estimator")
-SAME_ANNEALING = ("schedule.alpha_start", "schedule.alpha_epochs", "schedule.alpha_shape")
-SAME_VALIDATION = ("schedule.validation_images", "schedule.curve_images")
+import pandas as pd
+
+from spreadlab.report.records import Record
+from spreadlab.report.tables import NOT_MEASURED, Column
 
 
-@dataclass(frozen=True)
-class Score:
-    """A metric or a curve. `better` is `LOWER` or `HIGHER`, or 0 if it only describes a run.
+def frame_of(rows: Mapping[Any, Iterable[Record]]) -> pd.DataFrame:
+    """List the runs of each row. The column `row` is categorical, so it knows rows without runs."""
+    lines = [(row, run, run.scale, run.data, run.seed) for row in rows for run in rows[row]]
+    runs = pd.DataFrame(lines, columns=["row", "record", "scale", "data", "seed"])
+    return runs.assign(row=pd.Categorical(runs["row"], categories=list(rows)))
 
-    Two runs' values are comparable only if the runs agree in the settings that `alike` lists.
+
+def records_of(runs: pd.DataFrame, *rows: Any) -> list[Record]:
+    """Return the records of these rows, lowest seed first."""
+    return list(runs[runs["row"].isin(rows)].sort_values("seed")["record"])
+
+
+def by_seed(runs: pd.DataFrame, measure: Callable[[Record], float | None]) -> pd.DataFrame:
+    """Measure each run. The result has a line for each seed and a column for each row.
+
+    It holds NaN where there is no value, so arithmetic on two columns pairs their seeds.
     """
-
-    name: str
-    better: int
-    decimals: int = 2
-    alike: Sequence[str] = ()
-
-    @property
-    def heading(self) -> str:
-        return self.name + {LOWER: " ↓", HIGHER: " ↑", 0: ""}[self.better]
-
-    def obstacle(self, sweep: Sweep) -> str | None:
-        """Return the reason why this score cannot rank the sweep's rows, or None if it can."""
-        if differing := sweep.differing(self.alike):
-            return f"they differ in {', '.join(differing)}"
-        phases = (row.get("phase") or "" for run in sweep.view.records for row in run.history)
-        if "spread" in self.alike and any("spread" in phase for phase in phases):
-            return "each learns a spread of its own"
-        return None
+    measured = runs.assign(value=runs["record"].map(measure))
+    table = measured.pivot(index="seed", columns="row", values="value")
+    return table.reindex(columns=runs["row"].cat.categories).astype(float)
 
 
-SAMPLE_SCORES = [
-    Score("fid", LOWER, 1),
-    Score("dino", LOWER, 1),
-    Score("kid", LOWER, 4),
-    Score("precision", HIGHER),
-    Score("recall", HIGHER),
-]
-# In the order in which they are preferred for ranking.
-METRICS = [
-    *SAMPLE_SCORES,
-    *(Score(f"{score.name}_prior", score.better, score.decimals) for score in SAMPLE_SCORES),
-    Score("spread_bound", HIGHER, alike=SAME_SPREAD),
-    Score("loss", LOWER, alike=SAME_SPREAD),
-    Score("reconstruction_mse", LOWER, 5),
-    Score("log_likelihood", HIGHER),
-    Score("validation_log_likelihood", HIGHER, alike=("likelihood.validation_images",)),
-    Score("validation_bound", HIGHER, alike=SAME_BOUND),
-    Score("test_bound", HIGHER, alike=SAME_BOUND),
-    Score("relative_error", LOWER, 4),
-    Score("amari_distance", LOWER, 5),
-    Score("sharpness", 0, 4),
-    Score("copied_share", 0, 3),
-    Score("fastica_relative_error", 0, 4),
-    Score("picard_relative_error", 0, 4),
-]
-CURVES = [
-    Score("validation_fid", LOWER, alike=("callbacks.fid.samples", "callbacks.fid.references")),
-    Score("validation_spread_bound", HIGHER, alike=SAME_SPREAD + SAME_VALIDATION),
-    Score("validation_bound", HIGHER, alike=SAME_BOUND + SAME_ANNEALING + SAME_VALIDATION),
-    Score("relative_error", LOWER),
-]
-MOST_UNKNOWN_METRICS = 6
+def scores(runs: pd.DataFrame, metric: str, protocol: str | None = None) -> pd.DataFrame:
+    """Return a metric by seed and row, under one protocol: by default, the commonest."""
+    protocol = next(iter(protocols(runs, metric))) if protocol is None else protocol
+    return by_seed(
+        runs, lambda run: run.metrics.get(metric) if run.protocol_of(metric) == protocol else None
+    )
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """A sweep's rows, sorted best first by the score `by`, or by their settings if that is None.
+def protocols(runs: pd.DataFrame, metric: str) -> dict[str, str]:
+    """Map each protocol under which `metric` was scored to its mark, commonest first.
 
-    `scores` are the metrics that are comparable across the rows. `refused` has the others, each
-    with the reason.
+    The marks are "[1]", "[2]" and so on. A lone protocol needs none.
     """
-
-    rows: list[Arm]
-    by: Score | None
-    scores: list[Score]
-    refused: dict[str, str]
+    counts = Counter(filter(None, (run.protocol_of(metric) for run in runs["record"])))
+    ordered = sorted(counts, key=lambda text: (-counts[text], len(text), text)) or [""]
+    return {text: f"[{n}]" if len(ordered) > 1 else "" for n, text in enumerate(ordered, start=1)}
 
 
-def rank(sweep: Sweep) -> Ranking:
-    view = sweep.view
-    names = dict.fromkeys(name for run in view.records for name in run.metrics)
-    present = [score for score in METRICS if score.name in names]
-    present = present or [Score(name, 0, 4) for name in names][:MOST_UNKNOWN_METRICS]
-    refused = {score.name: reason for score in present if (reason := score.obstacle(sweep))}
-    scores = [score for score in present if score.name not in refused]
-
-    by = next((s for s in scores if s.better and len(means_of(sweep, s)) > 1), None)
-    if by is None or has_several_problems(sweep):
-        return Ranking(sweep.rows, None, scores, refused)
-    means = means_of(sweep, by)
-    rows = sorted(sweep.rows, key=lambda row: (row not in means, -by.better * means.get(row, 0)))
-    return Ranking(rows, by, scores, refused)
+def mark_of(runs: pd.DataFrame, metric: str) -> str:
+    """Return the mark of the commonest protocol."""
+    return next(iter(protocols(runs, metric).values()))
 
 
-def has_several_problems(sweep: Sweep) -> bool:
-    """Whether the rows generate different data. Without fingerprints, such rows share a table."""
-    return "fingerprint" not in sweep.view.data and bool(sweep.differing(["data"]))
+def cells_of(runs: pd.DataFrame, rows: Sequence[Any], values: pd.DataFrame) -> list[Any]:
+    """Take each row's values. A row that has runs but no value is not measured."""
+    unmeasured = set(runs["row"]) - set(values.dropna(axis=1, how="all"))
+    return [NOT_MEASURED if row in unmeasured else values[row] for row in rows]
 
 
-def means_of(sweep: Sweep, score: Score, protocol: str | None = None) -> dict[Arm, float]:
-    values = {row: sweep.view.values(row, score.name, protocol) for row in sweep.rows}
-    return {row: Estimate.of(found.values()).mean for row, found in values.items() if found}
+def score_columns(
+    runs: pd.DataFrame, rows: Sequence[Any], name: str, metric: str, decimals: int
+) -> list[Column]:
+    """Make a metric's column for each protocol under which it was scored."""
+    return [
+        Column(name, cells_of(runs, rows, scores(runs, metric, protocol)), decimals, protocol, mark)
+        for protocol, mark in protocols(runs, metric).items()
+    ]
+
+
+def describe_scoring(runs: pd.DataFrame, metrics: Iterable[str]) -> str:
+    """Describe the data, and how those metrics were scored."""
+    if runs.empty:
+        return "No run has been kept."
+    marks = {text: mark for name in metrics for text, mark in protocols(runs, name).items()}
+    lines = [f"{mark} {text}".strip() for text, mark in marks.items() if text]
+    if any(marks.values()):
+        lines.insert(0, "The runs were scored in several ways, each with columns of its own.")
+    return " ".join([f"Data: {runs['data'].iloc[0]}.", *lines])

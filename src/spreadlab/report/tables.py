@@ -1,13 +1,18 @@
-"""A table, and its text as Markdown, LaTeX and CSV."""
+"""A table of means over seeds, and its text as Markdown, LaTeX and CSV."""
 
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from spreadlab.report.estimates import Estimate
+import pandas as pd
+from scipy.special import stdtrit
 
+LOWER, HIGHER = -1, 1  # which values are better
+ARROWS = {LOWER: " ↓", HIGHER: " ↑", 0: ""}
+MIN_SEEDS = 3  # for an interval
 MISSING = "missing"  # there is no such run
 NOT_MEASURED = "not measured"  # the run exists, but lacks the metric
 LEGEND = "A cell is the mean ± its standard error, with the number of seeds in brackets."
@@ -22,28 +27,45 @@ LATEX = str.maketrans(
 LONG_TEXT = 45  # characters, past which a LaTeX column wraps
 
 
+def standard_error(values: pd.Series) -> float:
+    # Exact, so that equal values give 0 and every machine writes the same digits.
+    return (statistics.variance(values.dropna()) / values.count()) ** 0.5
+
+
+def interval(values: pd.Series) -> tuple[float, float]:
+    """Return Student's 95% confidence interval for the mean. NaN counts as no value."""
+    reach = standard_error(values) * stdtrit(values.count() - 1, 0.975)
+    return values.mean() - reach, values.mean() + reach
+
+
 @dataclass(frozen=True)
-class Measured:
-    estimate: Estimate
-    decimals: int
+class Column:
+    """A table's column. Each cell is text, or a Series of values by seed, shown as their mean.
+
+    `mark` tells apart the columns of one metric that differ in `protocol`. `better` puts an arrow
+    in the heading, and with `bold` the best mean stands out.
+    """
+
+    name: str
+    cells: Sequence[str | pd.Series]
+    decimals: int = 0
     protocol: str = ""
-    best: bool = False
+    mark: str = ""
+    better: int = 0
+    bold: bool = False
 
-    def __str__(self) -> str:
-        mean, error, digits = self.estimate.mean, self.estimate.error, self.decimals
-        spread = "" if error is None else f" ± {error:.{digits}f}"
-        return f"{mean:z.{digits}f}{spread} ({self.estimate.seeds})".replace("-", "−")
+    @property
+    def heading(self) -> str:
+        return f"{self.name}{ARROWS[self.better]} {self.mark}".strip()
 
+    def texts(self) -> list[str]:
+        return [c if isinstance(c, str) else mean_text(c, self.decimals) for c in self.cells]
 
-# A cell may map each protocol's mark to an entry. Each protocol then gets a column of its own.
-Entry = Measured | str
-Cell = Entry | Mapping[str, Entry]
-
-
-def measured(
-    values: Collection[float], decimals: int, protocol: str = "", absent: str = MISSING
-) -> Entry:
-    return Measured(Estimate.of(values), decimals, protocol) if values else absent
+    def winners(self) -> list[bool]:
+        """Flag the cells with the best mean, unless all means are equal."""
+        means = [None if isinstance(cell, str) else cell.mean() for cell in self.cells]
+        merits = self.better * pd.Series(means, dtype=float)
+        return list((merits == merits.max()) & (self.bold and merits.nunique() > 1))
 
 
 @dataclass(frozen=True)
@@ -52,21 +74,25 @@ class Table:
 
     title: str
     caption: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    columns: Sequence[Column]
     labels: int = 1
     facts: Mapping[str, str] = field(default_factory=dict)
 
-    def side_by_side(self) -> "Table":
-        """Split each metric into a column for each protocol. Plain text goes in the first."""
-        headings, columns = [], []
-        for index, heading in enumerate(self.columns):
-            cells = [row[index] for row in self.rows]
-            marks = [*dict.fromkeys(m for c in cells if isinstance(c, Mapping) for m in c)] or [""]
-            by_mark = [c if isinstance(c, Mapping) else {marks[0]: c} for c in cells]
-            headings += [f"{heading} {mark}".strip() for mark in marks]
-            columns += [[cell.get(mark, "") for cell in by_mark] for mark in marks]
-        return replace(self, columns=headings, rows=list(zip(*columns, strict=True)))
+
+def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Column]:
+    return [Column(name, [row[index] for row in rows]) for index, name in enumerate(names)]
+
+
+def mean_text(values: pd.Series, decimals: int) -> str:
+    """Format the mean, its standard error and the number of seeds.
+
+    >>> mean_text(pd.Series([-1.0, -3.0]), 1)
+    '−2.0 ± 1.0 (2)'
+    """
+    if not (seeds := values.count()):
+        return MISSING
+    error = f" ± {standard_error(values):.{decimals}f}" if seeds > 1 else ""
+    return f"{values.mean():z.{decimals}f}{error} ({seeds})".replace("-", "−")
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
@@ -78,26 +104,23 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 def markdown_grid(table: Table) -> str:
     """Format the table as Markdown, without its title and caption."""
-    table = table.side_by_side()
-    lines = [_markdown_row(table.columns), "|" + len(table.columns) * "---|"]
-    return "\n".join([*lines, *map(_markdown_row, table.rows)])
+    headings, *rows = (f"| {' | '.join(row)} |" for row in _grid(table, markdown, "**%s**"))
+    return "\n".join([headings, "|" + len(table.columns) * "---|", *rows])
 
 
 def as_latex(tables: Sequence[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs,tabularx}."]
-    for table in map(Table.side_by_side, tables):
-        widths = [
-            max(len(str(c)) for c in cells)
-            for cells in zip(table.columns, *table.rows, strict=True)
-        ]
+    for table in tables:
+        widths = [max(map(len, [column.heading, *column.texts()])) for column in table.columns]
         kinds = "".join("X" if width > LONG_TEXT else "l" for width in widths)
         environment, width = ("tabularx", r"{\linewidth}") if "X" in kinds else ("tabular", "")
+        headings, *rows = (" & ".join(row) + r" \\" for row in _grid(table, _latex, r"\textbf{%s}"))
         lines += [
             r"\begin{table}\centering\footnotesize",
-            rf"\caption{{{_latex(table.title)}. {_latex(table.caption)}}}",
+            rf"\caption{{{_latex(table.title).removesuffix('.')}. {_latex(table.caption)}}}",
             rf"\begin{{{environment}}}{width}{{{kinds}}}\toprule",
-            _latex_row(table.columns) + r" \midrule",
-            *map(_latex_row, table.rows),
+            headings + r" \midrule",
+            *rows,
             rf"\bottomrule\end{{{environment}}}",
             r"\end{table}",
         ]
@@ -121,18 +144,18 @@ def tidy_csv(columns: Sequence[str], lines: Iterable[Mapping[str, object]]) -> s
 
 
 def _lines_of(table: Table) -> Iterator[dict[str, object]]:
-    names = ["row", *table.columns[1 : table.labels]]
-    for row in table.rows:
-        labels = dict(zip(names, row[: table.labels], strict=True))
-        for column, cell in list(zip(table.columns, row, strict=True))[table.labels :]:
-            line = {"table": table.title, **table.facts, **labels, "column": column.rstrip(" ↓↑")}
-            for entry in cell.values() if isinstance(cell, Mapping) else [cell]:
-                if isinstance(entry, Measured):
-                    found = entry.estimate
-                    numbers = {"mean": found.mean, "standard_error": found.error}
-                    yield line | numbers | {"seeds": found.seeds, "protocol": entry.protocol}
-                elif entry:
-                    yield line | {"text": entry}
+    first, *others = table.columns[: table.labels]
+    for index, label in enumerate(first.cells):
+        labels = {"row": label} | {column.name: column.cells[index] for column in others}
+        for column in table.columns[table.labels :]:
+            line = {"table": table.title, **table.facts, **labels, "column": column.name}
+            cell = column.cells[index]
+            if not isinstance(cell, str) and (seeds := cell.count()):
+                error = standard_error(cell) if seeds > 1 else None
+                numbers = {"mean": cell.mean(), "standard_error": error}
+                yield line | numbers | {"seeds": seeds, "protocol": column.protocol}
+            elif text := cell if isinstance(cell, str) else MISSING:
+                yield line | {"text": text}
 
 
 def _spreadsheet(value: object) -> str:
@@ -142,26 +165,21 @@ def _spreadsheet(value: object) -> str:
     return re.sub(r"^(?!-[\d.]+(e[+-]\d+)?$)(?=[=+\-@])", "'", one_line(value))
 
 
-def _markdown_row(cells: Sequence[Cell]) -> str:
-    texts = (f"**{markdown(cell)}**" if _is_best(cell) else markdown(cell) for cell in cells)
-    return f"| {' | '.join(texts)} |"
+def _grid(table: Table, escape: Callable[[str], str], bold: str) -> Iterator[tuple[str, ...]]:
+    """Give the headings and then each row, as escaped text."""
+    columns = []
+    for column in table.columns:
+        cells = zip(map(escape, column.texts()), column.winners(), strict=True)
+        columns.append([escape(column.heading), *(bold % c if best else c for c, best in cells)])
+    return zip(*columns, strict=True)
 
 
 def markdown(text: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", one_line(text))
 
 
-def _latex_row(cells: Sequence[Cell]) -> str:
-    texts = (rf"\textbf{{{_latex(cell)}}}" if _is_best(cell) else _latex(cell) for cell in cells)
-    return " & ".join(texts) + r" \\"
-
-
-def _latex(cell: Cell) -> str:
-    return one_line(cell).translate(LATEX)
-
-
-def _is_best(cell: Cell) -> bool:
-    return isinstance(cell, Measured) and cell.best
+def _latex(text: str) -> str:
+    return one_line(text).translate(LATEX)
 
 
 def one_line(text: object) -> str:

@@ -3,11 +3,18 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from spreadlab.files import read_mapping
 from spreadlab.report.records import Record
-from spreadlab.report.views import Arm, View
+from spreadlab.report.scores import frame_of
+from spreadlab.runs.identity import settings_in
 from spreadlab.runs.migrations import migrate_settings
+from spreadlab.runs.record import CONFIG, flatten
 
 Settings = Mapping[str, Any]
 
@@ -17,86 +24,98 @@ DEFAULT = "default"  # a group's file, where a kept record does not name it
 NOT_COMPARED = ("seed", "data.path", "logger")
 # Runs that differ in these were not meant to be compared, and have no score in common.
 SEPARATING = ("family", "fid.split", "fid.samples", "fid.references", "likelihood.samples")
-MOST_KEYS_IN_LABEL = 4
+MAX_KEYS_IN_LABEL = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """Runs that differ only in their seed."""
+
+    records: list[Record]  # lowest seed first
+    settings: Settings
+    swept: Settings  # those that tell the rows apart, under the same keys in each
+    named: Settings  # those in its label: if many are swept, only the ones that its command changed
+
+    @property
+    def label(self) -> str:
+        return describe(self.named) or "the default settings"
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """Runs that one table compares. Each arm of `view` is a row: one setting, with its seeds."""
+    """The rows that one table compares."""
 
-    view: View
-    settings: dict[Arm, Settings]  # all of each row's settings
-    swept: dict[Arm, Settings]  # those that tell the rows apart, under the same keys in each
-    # Those in a row's label. If many are swept, only the ones that its command changed.
-    named: dict[Arm, Settings]
+    rows: list[Row]
     repeats: list[tuple[Record, Record]]  # a run that is not counted, and the one that it repeats
 
-    @property
-    def rows(self) -> list[Arm]:
-        return list(self.view.runs)
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        return frame_of({row: row.records for row in self.rows})
 
     @property
     def keys(self) -> list[str]:
-        return list(self.swept[self.rows[0]])
+        return list(self.rows[0].swept)
 
     @property
     def shared(self) -> Settings:
         """The overrides that every row has in common."""
-        changed = {key: value for run in self.view.records for key, value in run.overrides.items()}
+        changed = {k: value for run in self.runs["record"] for k, value in run.overrides.items()}
         return {key: value for key, value in sorted(changed.items()) if key not in self.keys}
 
     def differing(self, sections: Iterable[str]) -> list[str]:
         """Those of `sections`, such as "spread" or "model.alpha", in which the rows differ."""
-        keys = differing_keys(list(self.settings.values()))
+        keys = _differing_keys([row.settings for row in self.rows])
         return [name for name in sections if any(f"{key}.".startswith(f"{name}.") for key in keys)]
 
 
 def sweeps_of(records: Sequence[Record]) -> list[Sweep]:
     """Group runs into a sweep for each scale, data set and way of scoring, the largest first."""
-    groups: dict[tuple[str, ...], list[Record]] = {}
-    for run in records:
-        scoring = (as_text(run.settings.get(key)) for key in SEPARATING)
-        groups.setdefault((run.scale, run.data, *scoring), []).append(run)
-    sweeps = [_sweep_of(groups[key]) for key in sorted(groups)]
+    kinds = [(r.scale, r.data, *(as_text(r.settings.get(k)) for k in SEPARATING)) for r in records]
+    runs = pd.DataFrame({"record": records, "kind": kinds})
+    sweeps = [_sweep_of(list(group)) for _, group in runs.groupby("kind")["record"]]
     return sorted(sweeps, key=lambda sweep: -len(sweep.rows))
 
 
-def _sweep_of(records: Sequence[Record]) -> Sweep:
-    known = {key: value for run in records for key, value in run.settings.items()}
-    rows, repeats = _group_seeds(records, known)
-    typed = sorted({key for run in records for key in run.overrides} - set(NOT_COMPARED))
-    firsts = [next(iter(by_seed.values())) for _, by_seed in rows]
-    values = [
-        {group: _file_of(run, group) for group in typed if group not in known} | dict(settings)
-        for run, (settings, _) in zip(firsts, rows, strict=True)
-    ]
-    keys = naming_keys(values, ["experiment", *typed])
-    swept = [{key: row.get(key, ABSENT) for key in keys} for row in values]
+def describe_unfinished(run_dirs: Sequence[Path], records: Sequence[Record]) -> list[str]:
+    """Describe each unfinished run by how it differs from others of its experiment and scale.
 
-    sweep = Sweep(View(records[0].scale, records[0].data), {}, {}, {}, repeats)
-    for index in sorted(range(len(rows)), key=lambda i: [*map(_order, swept[i].values())]):
-        named = {
-            key: value
-            for key, value in swept[index].items()
-            if len(keys) <= MOST_KEYS_IN_LABEL or key in firsts[index].overrides or key not in typed
-        }
-        arm = Arm(describe(named) or "the default settings", firsts[index].experiment)
-        sweep.settings[arm], sweep.view.runs[arm] = rows[index]
-        sweep.swept[arm], sweep.named[arm] = swept[index], named
-    return sweep
+    Its overrides cannot be used, because only a finished run's record lists them.
+    """
+    configs = [read_mapping(run_dir / CONFIG) for run_dir in run_dirs]
+    started = [config.get("choices", {}) | flatten(settings_in(config)) for config in configs]
+    everyone = [*(run.choices | run.settings for run in records if started), *started]
+    kind, texts = ("experiment", "scale"), []
+    for own in started:
+        alike = [other for other in everyone if all(other.get(key) == own.get(key) for key in kind)]
+        keys = _naming_keys(_comparable(alike), [])
+        texts.append(describe({key: own.get(key, ABSENT) for key in (*kind, *keys, "seed")}))
+    return texts
+
+
+def _sweep_of(records: Sequence[Record]) -> Sweep:
+    groups, repeats = _group_seeds(records)
+    typed = sorted({key for run in records for key in run.overrides} - set(NOT_COMPARED))
+    parts = sorted(set(typed).difference(*(run.settings for run in records)))  # config groups
+    values = [{part: _file_of(runs[0], part) for part in parts} | dict(own) for own, runs in groups]
+    keys, rows = _naming_keys(values, ["experiment", *typed]), []
+    for (settings, runs), own in zip(groups, values, strict=True):
+        swept = {key: own.get(key, ABSENT) for key in keys}
+        left_alone = set(typed) - runs[0].overrides.keys() if len(keys) > MAX_KEYS_IN_LABEL else ()
+        named = {key: value for key, value in swept.items() if key not in left_alone}
+        rows.append(Row(sorted(runs, key=lambda run: run.seed), settings, swept, named))
+    return Sweep(sorted(rows, key=lambda row: [*map(_order, row.swept.values())]), repeats)
 
 
 def _group_seeds(
-    records: Sequence[Record], known: Settings
-) -> tuple[list[tuple[Settings, dict[int, Record]]], list[tuple[Record, Record]]]:
+    records: Sequence[Record],
+) -> tuple[list[tuple[Settings, list[Record]]], list[tuple[Record, Record]]]:
     """Group runs with equal settings into rows by seed. Return the rows and the duplicate runs.
 
     A seed that appears again with a different scoring protocol starts a new row.
     """
     rows: list[tuple[Settings, dict[int, Record]]] = []
     repeats = []
-    for run in records:
-        own = comparable(run.settings, known)
+    for run, own in zip(records, _comparable([run.settings for run in records]), strict=True):
         for by_seed in (by_seed for settings, by_seed in rows if settings == own):
             if (first := by_seed.setdefault(run.seed, run)) is run:
                 break
@@ -105,19 +124,20 @@ def _group_seeds(
                 break
         else:
             rows.append((own, {run.seed: run}))
-    return rows, repeats
+    return [(settings, list(by_seed.values())) for settings, by_seed in rows], repeats
 
 
-def comparable(settings: Settings, known: Settings) -> Settings:
+def _comparable(everyone: Sequence[Settings]) -> list[Settings]:
     """Prepare settings for comparison: drop `NOT_COMPARED`, and fill in keys that a run predates.
 
     Such a key gets the value that reproduces the old behaviour.
     """
-    complete = migrate_settings(dict(settings), dict(known))
-    return {key: value for key, value in complete.items() if key not in NOT_COMPARED}
+    known = {key: value for settings in everyone for key, value in settings.items()}
+    complete = (migrate_settings(dict(settings), known) for settings in everyone)
+    return [{key: own[key] for key in own if key not in NOT_COMPARED} for own in complete]
 
 
-def naming_keys(rows: Sequence[Settings], typed: Sequence[str]) -> list[str]:
+def _naming_keys(rows: Sequence[Settings], typed: Sequence[str]) -> list[str]:
     """Return the `typed` keys that differ, and any others that are needed to tell the rows apart.
 
     That leaves out a setting which only follows from a typed one, as a noise's class does.
@@ -126,7 +146,7 @@ def naming_keys(rows: Sequence[Settings], typed: Sequence[str]) -> list[str]:
     def distinct(keys: Sequence[str]) -> int:
         return len({tuple(as_text(row.get(key, ABSENT)) for key in keys) for row in rows})
 
-    differing = differing_keys(rows)
+    differing = _differing_keys(rows)
     keys = [key for key in typed if key in differing]
     for key in differing:
         if distinct([*keys, key]) > distinct(keys):
@@ -134,7 +154,7 @@ def naming_keys(rows: Sequence[Settings], typed: Sequence[str]) -> list[str]:
     return keys
 
 
-def differing_keys(rows: Sequence[Settings]) -> list[str]:
+def _differing_keys(rows: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys(key for row in rows for key in row)
     return [k for k in keys if any(row.get(k, ABSENT) != rows[0].get(k, ABSENT) for row in rows)]
 

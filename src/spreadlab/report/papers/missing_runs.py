@@ -14,8 +14,8 @@ from typing import Any
 
 from spreadlab.data.celeba import find_images
 from spreadlab.errors import InputError, SpreadlabError
+from spreadlab.report.papers.rows import Overrides, Row
 from spreadlab.report.records import Record, read_results, read_run
-from spreadlab.report.views import Arm, Overrides, has_overrides
 from spreadlab.runs.config import as_dict, compose, quote_paths, quoted
 from spreadlab.runs.identity import KEYS_OUTSIDE_IDENTITY, differences, settings_of
 from spreadlab.runs.keep import keep
@@ -32,7 +32,7 @@ SECONDS_BETWEEN_LOOKS = 10
 class Wanted:
     """A run that the report needs. `overrides` is None if they depend on another missing run."""
 
-    arm: Arm
+    row: Row
     scale: str
     seed: int
     overrides: Overrides | None
@@ -42,29 +42,28 @@ class Wanted:
         """The run's command-line arguments, except for the seed."""
         overrides = (self.overrides or {}).items()
         words = (f"{key}={_as_override(value)}" for key, value in overrides)
-        return f"experiment={self.arm.experiment}", f"scale={self.scale}", *words
+        return f"experiment={self.row.experiment}", f"scale={self.scale}", *words
 
     @property
     def description(self) -> str:
-        waiting = f" ({self.arm.label})" if self.overrides is None else ""
+        waiting = f" ({self.row.label})" if self.overrides is None else ""
         return " ".join(self.arguments) + waiting
 
     def is_made_by(self, record: Record) -> bool:
         identity = (record.experiment, record.scale, record.seed)
         return (
-            identity == (self.arm.experiment, self.scale, self.seed)
-            and self.overrides is not None
-            and has_overrides(record, self.overrides)
+            identity == (self.row.experiment, self.scale, self.seed)
+            and record.has_overrides(self.overrides)
             and not differences(record.settings, _settings(self.arguments) | {"seed": self.seed})
         )
 
 
 class Plan:
-    """Finds and makes the arms' missing runs. `overrides` must not change any result."""
+    """Finds and makes the rows' missing runs. `overrides` must not change any result."""
 
     def __init__(
         self,
-        arms: Sequence[Arm],
+        rows: Sequence[Row],
         scale: str,
         seeds: Sequence[int] | None,
         results: Path,
@@ -79,8 +78,8 @@ class Plan:
                     f"{key} would change the runs, which are then not the report's. Give only "
                     "paths, the logger, the accelerator and the launcher's keys."
                 )
-        leaders = [arm.follows[0] for arm in arms if arm.follows]
-        self.arms = [arm for arm in dict.fromkeys([*arms, *leaders]) if scale in arm.scales]
+        leaders = [row.follows[0] for row in rows if row.follows]
+        self.rows = [row for row in dict.fromkeys([*rows, *leaders]) if scale in row.scales]
         if scale == "demo":
             self._leave_out_absent_celeba()
 
@@ -89,15 +88,24 @@ class Plan:
         # A control must not follow a run that is about to be made again.
         records = [record for record in records if not self._is_outdated_leader(record)]
         wanted = {}
-        for arm in self.arms:
-            for seed in self._seeds_of(arm):
-                run = Wanted(arm, self.scale, seed, arm.overrides_in(records, self.scale, seed))
+        for row in self.rows:
+            for seed in self._seeds_of(row):
+                run = Wanted(row, self.scale, seed, row.overrides_in(records, self.scale, seed))
                 if not any(map(run.is_made_by, records)):
                     wanted[run.description, seed] = run
         return list(wanted.values())
 
+    def describe(self) -> str:
+        """List the missing runs, with the seeds of one command on one line."""
+        missing = self.missing()
+        seeds: dict[str, list[str]] = {}
+        for run in missing:
+            seeds.setdefault(run.description, []).append(str(run.seed))
+        lines = [f"  {command} seed={','.join(numbers)}" for command, numbers in seeds.items()]
+        return "\n".join([f"Runs that are missing: {len(missing)}.", *lines])
+
     def _is_outdated_leader(self, record: Record) -> bool:
-        leaders = [arm.follows[0] for arm in self.arms if arm.follows]
+        leaders = [row.follows[0] for row in self.rows if row.follows]
         return any(
             not Wanted(leader, record.scale, record.seed, leader.overrides).is_made_by(record)
             for leader in leaders
@@ -120,10 +128,10 @@ class Plan:
                     )
 
     def _keep(self, run: Wanted) -> bool:
-        name = f"{run.arm.experiment}-{run.scale}-seed{run.seed}"
+        name = f"{run.row.experiment}-{run.scale}-seed{run.seed}"
         paths = [*RUNS.glob(f"{name}/{RECORD}"), *RUNS.glob(f"{name}-*/{RECORD}")]
         made = [path.parent for path in paths if run.is_made_by(read_run(path))]
-        return bool(made and keep(made[0], self.results, run.arm.pictures))
+        return bool(made and keep(made[0], self.results, run.row.pictures))
 
     def _keep_finished(self, runs: Sequence[Wanted], paths: Iterable[Path]) -> None:
         """Keep runs during a sweep. Errors wait for `complete`, so that the other jobs go on."""
@@ -163,20 +171,20 @@ class Plan:
     def _overrides_for(self, run: Wanted) -> list[str]:
         """Select the overrides that the run has a key for. ICA, say, has no data.root."""
         keys = _keys(run.arguments)
-        return [*(word for word in self.overrides if _key_of(word) in keys), *run.arm.options]
+        return [*(word for word in self.overrides if _key_of(word) in keys), *run.row.options]
 
-    def _seeds_of(self, arm: Arm) -> Sequence[int]:
-        counts = {"paper": arm.paper_seeds, "medium": 1, "small": USUAL_SEEDS, "demo": 1}
-        return (self.seeds or range(counts[self.scale]))[: arm.most_seeds]
+    def _seeds_of(self, row: Row) -> Sequence[int]:
+        counts = {"paper": row.paper_seeds, "medium": 1, "small": USUAL_SEEDS, "demo": 1}
+        return (self.seeds or range(counts[self.scale]))[: row.max_seeds]
 
     def _leave_out_absent_celeba(self) -> None:
-        faces = [arm for arm in self.arms if arm.experiment.startswith("celeba")]
+        faces = [row for row in self.rows if row.experiment.startswith("celeba")]
         roots = [word for word in self.overrides if _key_of(word) == "data.root"]
         root = Path(str(compose(["experiment=celeba_vae", *roots]).data.root)).expanduser()
         with ExitStack() as open_archives:
             if faces and not find_images(root, open_archives):
                 log.warning("Leaving out CelebA: there are no images in %s.", root)
-                self.arms = [arm for arm in self.arms if arm not in faces]
+                self.rows = [row for row in self.rows if row not in faces]
 
 
 def _records_of_runs() -> set[Path]:

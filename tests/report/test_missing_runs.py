@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,15 +7,14 @@ import pytest
 
 from spreadlab.commands.tables import main
 from spreadlab.errors import InputError, SpreadlabError
-from spreadlab.report import arms
-from spreadlab.report.missing_runs import Plan, Wanted
-from spreadlab.report.records import SCALES, read_results
-from spreadlab.report.views import Arm
-from spreadlab.report.writing import ITEMS
+from spreadlab.report.papers import rows
+from spreadlab.report.papers.missing_runs import Plan, Wanted
+from spreadlab.report.papers.rows import Row
+from spreadlab.report.records import read_results
 from spreadlab.runs.config import compose
+from spreadlab.runs.identity import settings_of
 from spreadlab.runs.train import train
 
-KEPT = Path(__file__).parents[2] / "results"
 RESULTS = Path("kept")
 
 
@@ -25,53 +23,58 @@ def missing(wanted, seeds, scale="small", overrides=()):
     return [f"{run.description} seed={run.seed}" for run in plan.missing()]
 
 
-def copy(name):
-    experiment = name.partition("-")[0]
-    (RESULTS / experiment).mkdir(parents=True)
-    return Path(shutil.copy(KEPT / experiment / f"{name}.result.json", RESULTS / experiment))
+@pytest.fixture
+def keep(add_row):
+    """Keep a run of a row with today's settings, or with some of a section changed."""
+
+    def add(row, scale="small", changed=None, **fields):
+        record = json.loads((add_row(row, scale=scale, **fields) / "result.json").read_text())
+        record["settings"] = settings_of(compose(Wanted(row, scale, 0, row.overrides).arguments))
+        for section, values in (changed or {}).items():
+            record["settings"][section] |= values
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"{row.experiment}-{scale}.result.json").write_text(json.dumps(record))
+
+    return add
 
 
-def test_a_kept_run_is_not_made_again():
-    copy("sbn_alpha_vimco-small-seed0")
-    assert missing([arms.BY_ALPHA[0.75], arms.BY_ALPHA[0.9]], [0, 1]) == [
+def test_a_kept_run_is_not_made_again(keep):
+    keep(rows.BY_ALPHA[0.75])
+    assert missing([rows.BY_ALPHA[0.75], rows.BY_ALPHA[0.9]], [0, 1]) == [
         "experiment=sbn_alpha_vimco scale=small model.alpha=0.75 seed=1",
         "experiment=sbn_alpha_vimco scale=small model.alpha=0.9 seed=0",
         "experiment=sbn_alpha_vimco scale=small model.alpha=0.9 seed=1",
     ]
 
 
-def test_a_run_whose_defaults_have_changed_since_is_missing():
-    path = copy("sbn_vimco-small-seed0")
-    assert missing([arms.VIMCO_5X5], [0]) == []
-    path.write_text(path.read_text().replace('"epochs": 30', '"epochs": 3'))
-    assert len(missing([arms.VIMCO_5X5], [0])) == 1
+def test_a_run_whose_defaults_have_changed_since_is_missing(keep):
+    keep(rows.VIMCO_5X5)
+    assert missing([rows.VIMCO_5X5], [0]) == []
+    keep(rows.VIMCO_5X5, changed={"schedule": {"epochs": 3}})
+    assert len(missing([rows.VIMCO_5X5], [0])) == 1
 
 
-def test_a_control_waits_for_the_run_that_sets_it():
-    assert len(missing([arms.CELEBA_SCALED], [0])) == 2
-    path = copy("celeba_learned_spread-small-seed0")
-    record = json.loads(path.read_text())
+def test_a_control_waits_for_the_run_that_sets_it(keep):
+    assert len(missing([rows.CELEBA_SCALED], [0])) == 2
     for resize, runs in {"bilinear": 2, "lanczos": 1}.items():  # the first is outdated
-        record["settings"]["data"]["resize"] = resize
-        path.write_text(json.dumps(record))
-        found = missing([arms.CELEBA_SCALED], [0])
+        keep(rows.CELEBA_LEARNED, changed={"data": {"resize": resize}}, map_gain=1.25)
+        found = missing([rows.CELEBA_SCALED], [0])
         assert (len(found), "spread.sigma" in found[0]) == (runs, runs == 1)
-    sigma = round(0.5 / read_results(RESULTS)[0].metrics["map_gain"], 3)
-    assert missing([arms.CELEBA_SCALED], [0]) == [
-        f"experiment=celeba_fixed_spread scale=small spread.sigma={sigma} seed=0"
+    assert missing([rows.CELEBA_SCALED], [0]) == [
+        "experiment=celeba_fixed_spread scale=small spread.sigma=0.4 seed=0"
     ]
 
 
 def test_a_demo_leaves_out_celeba_only_without_images(celeba_root, caplog):
-    assert missing([arms.CELEBA_VAE], None, "demo") == []
+    assert missing([rows.CELEBA_VAE], None, "demo") == []
     assert "Leaving out CelebA" in caplog.text
-    assert len(missing([arms.CELEBA_VAE], None, "demo", [f"data.root={celeba_root}"])) == 1
+    assert len(missing([rows.CELEBA_VAE], None, "demo", [f"data.root={celeba_root}"])) == 1
 
 
 @pytest.mark.parametrize("word", ["schedule.epochs=1", "run_dir=x", "seed=3"])
 def test_an_override_that_would_change_the_runs_is_refused(word):
     with pytest.raises(InputError, match="would change the runs"):
-        missing([arms.MNIST_VAE], [0], overrides=[word])
+        missing([rows.MNIST_VAE], [0], overrides=[word])
 
 
 def test_a_demo_is_kept_out_of_the_committed_results(capsys):
@@ -97,15 +100,15 @@ def test_the_gpu_check_has_table_1_and_the_best_recipe_before_the_belief_nets(ca
     assert experiments[3:] == 4 * ["sbn_alpha_vimco"] + 2 * ["sbn_vimco"]
 
 
-def test_every_arm_is_a_valid_command():
-    for arm in {arm for item in ITEMS.values() for arm in item.arms}:
-        scale = next(scale for scale in SCALES if scale in arm.scales)
-        assert compose(Wanted(arm, scale, 0, arm.overrides).arguments).experiment == arm.experiment
+def test_a_step_is_timed_once_however_many_seeds_are_trained():
+    timed = rows.TIMED[trained := rows.PAPERS_NET["annealed"]]
+    wanted = Plan([trained, timed], "small", [4, 5], RESULTS, []).missing()
+    assert [(run.row, run.seed) for run in wanted] == [(trained, 4), (trained, 5), (timed, 4)]
 
 
 def test_a_record_is_kept_while_the_sweep_still_runs(monkeypatch):
-    arm = Arm("short", "ica_spread_em", {"iterations": 3, "data.points": 50})
-    plan, kept_at_each_wait = Plan([arm], "demo", [0], RESULTS, []), []
+    row = Row("short", "ica_spread_em", {"iterations": 3, "data.points": 50})
+    plan, kept_at_each_wait = Plan([row], "demo", [0], RESULTS, []), []
 
     class Sweep:
         returncode = 0
@@ -115,10 +118,10 @@ def test_a_record_is_kept_while_the_sweep_still_runs(monkeypatch):
 
         def wait(self, seconds):
             kept_at_each_wait.append(len(read_results(RESULTS)))
-            train(compose(Wanted(arm, "demo", 0, arm.overrides).arguments))
+            train(compose(Wanted(row, "demo", 0, row.overrides).arguments))
 
     stand_in = SimpleNamespace(Popen=lambda _: Sweep(), TimeoutExpired=TimeoutError)
-    monkeypatch.setattr("spreadlab.report.missing_runs.subprocess", stand_in)
+    monkeypatch.setattr("spreadlab.report.papers.missing_runs.subprocess", stand_in)
     plan.complete()
     assert kept_at_each_wait == [0, 1]
 
@@ -126,8 +129,8 @@ def test_a_record_is_kept_while_the_sweep_still_runs(monkeypatch):
 @pytest.mark.processes
 def test_finished_runs_are_kept_when_another_fails():
     short = {"iterations": 3, "data.points": 50}
-    good = Arm("good", "ica_spread_em", short)
-    bad = Arm("bad", "ica_spread_em", short | {"em.z_samples": 0})
+    good = Row("good", "ica_spread_em", short)
+    bad = Row("bad", "ica_spread_em", short | {"em.z_samples": 0})
     with pytest.raises(SpreadlabError, match="Not every run finished"):
         Plan([bad, good], "demo", [0], RESULTS, []).complete()
     assert missing([good], [0], "demo") == []

@@ -1,47 +1,51 @@
 """A sweep's figures: its scores against each swept number, its curves and its samples."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spreadlab.report.arms import SAMPLES
-from spreadlab.report.drawing import COLOURS, draw_band, draw_picture, draw_points, plain, style
+from spreadlab.report.drawing import (
+    COLOURS,
+    Drawing,
+    draw_band,
+    draw_picture,
+    draw_points,
+    plain,
+    style,
+)
 from spreadlab.report.records import Record
-from spreadlab.report.scores import CURVES, Ranking, Score, means_of
-from spreadlab.report.sweeps import Sweep, as_text, describe, is_number
-from spreadlab.report.views import Arm
+from spreadlab.report.scores import mark_of, scores
+from spreadlab.report.sweeps.grouping import Row, Sweep, as_text, describe, is_number
+from spreadlab.report.sweeps.ranking import CURVES, Ranking, Score
 from spreadlab.runs.record import file_beside
 
-MOST_LINES = len(COLOURS)
-MOST_NUMBERS = 4  # the most swept numbers that get a figure
-MOST_TICKS = 8
+SAMPLES = "samples.png"
+MAX_LINES = len(COLOURS)
+MAX_NUMBERS = 4  # the most swept numbers that get a figure
+MAX_TICKS = 8
 LOGARITHMIC_FROM = 10  # the ratio of an axis's largest value to its smallest
-CLOUD = "The other settings differ too"
 
-Lines = dict[str, list[Arm]]  # by label
-
-
-class Plot(NamedTuple):
-    draw: Callable[[], Figure]
-    caption: str
+Lines = dict[str, list[Row]]  # by label
 
 
-def plots_of(sweep: Sweep, ranking: Ranking) -> Iterator[Plot]:
-    scores = [score for score in ranking.scores if score.better and len(means_of(sweep, score)) > 1]
-    numbers = [(key, lines) for key in sweep.keys if (lines := _lines_along(sweep, ranking, key))]
-    for key, lines in numbers[:MOST_NUMBERS] if scores else []:
+def figures_of(sweep: Sweep, ranking: Ranking) -> Iterator[tuple[Drawing, str]]:
+    """Give each figure with its caption. Runs of one setting have none."""
+    if not sweep.keys:
+        return
+    shown = [score for score in ranking.scores if score.can_rank(sweep)]
+    numbers = [(key, *found) for key in sweep.keys if (found := _lines_along(ranking, key))]
+    for key, lines, joined in numbers[:MAX_NUMBERS] if shown else []:
         caption = f"Each score against {key}: the mean over seeds ± its standard error."
-        if (drawn := sum(map(len, list(lines.values())[:MOST_LINES]))) < len(sweep.rows):
+        if (drawn := sum(map(len, list(lines.values())[:MAX_LINES]))) < len(sweep.rows):
             caption += f" It shows {drawn} of the {len(sweep.rows)} rows."
-        yield Plot(partial(_against_number, sweep, scores, key, lines), caption)
+        yield partial(_against_number, sweep, shown, key, lines, joined), caption
 
-    rows = {row: f"{n}. {row.label}" for n, row in enumerate(ranking.rows[:MOST_LINES], start=1)}
-    part = f" These are the first {MOST_LINES} rows." if len(ranking.rows) > MOST_LINES else ""
-    runs = [run for row in rows for run in sweep.view.runs[row].values()]
+    rows = {row: f"{n}. {row.label}" for n, row in enumerate(ranking.rows[:MAX_LINES], start=1)}
+    part = f" These are the first {MAX_LINES} rows." if len(ranking.rows) > MAX_LINES else ""
+    runs = [run for row in rows for run in row.records]
     for score in CURVES:
         if any(_curve(run, score) for run in runs):
             caption = (
@@ -52,45 +56,50 @@ def plots_of(sweep: Sweep, ranking: Ranking) -> Iterator[Plot]:
                 caption += " The first stage is left out."
             if obstacle := score.obstacle(sweep):
                 caption += f" It cannot rank the rows, since {obstacle}, so each has its own axis."
-            yield Plot(partial(_curves, sweep, score, rows, apart=bool(obstacle)), caption)
+            yield partial(_curves, sweep, score, rows, apart=bool(obstacle)), caption
     if any(file_beside(run.path, SAMPLES).exists() for run in runs):
-        yield Plot(partial(_samples, sweep, rows), f"Samples from each row's lowest seed.{part}")
+        yield partial(_samples, rows), f"Samples from each row's lowest seed.{part}"
 
 
-def _lines_along(sweep: Sweep, ranking: Ranking, key: str) -> Lines:
-    """Group the rows into lines along which only the number `key` differs.
+def _lines_along(ranking: Ranking, key: str) -> tuple[Lines, bool] | None:
+    """Group the rows into lines along which only the number `key` differs, and say if they join.
 
     A random search has no such lines, so its rows become one cloud of points.
     """
-    values = {row: x for row in ranking.rows if is_number(x := sweep.swept[row][key])}
+    values = {row: x for row in ranking.rows if is_number(x := row.swept[key])}
     lines: Lines = {}
     for row in values:
-        others = {name: value for name, value in sweep.named[row].items() if name != key}
+        others = {name: value for name, value in row.named.items() if name != key}
         lines.setdefault(describe(others), []).append(row)
     joined = {label: rows for label, rows in lines.items() if len({values[r] for r in rows}) > 1}
+    if joined:
+        return joined, True
     is_search = len(set(values.values())) > max(2, len(values) / 2)
-    return joined or ({CLOUD: list(values)} if is_search else {})
+    return ({"The other settings differ too": list(values)}, False) if is_search else None
 
 
-def _against_number(sweep: Sweep, scores: Sequence[Score], key: str, lines: Lines) -> Figure:
-    shown = dict(sorted(list(lines.items())[:MOST_LINES]))
+def _against_number(
+    sweep: Sweep, panels: Sequence[Score], key: str, lines: Lines, joined: bool
+) -> Figure:
+    shown = dict(sorted(list(lines.items())[:MAX_LINES]))
     labels = [label for label in shown if label]
-    figure, axes = _panels(len(scores), 3.4, legend=labels)
-    xs = sorted({sweep.swept[row][key] for line in shown.values() for row in line})
-    for axis, score in zip(axes, scores, strict=True):
+    figure, axes = _panels(len(panels), 3.4, legend=labels)
+    xs = sorted({row.swept[key] for line in shown.values() for row in line})
+    for axis, score in zip(axes, panels, strict=True):
+        values = scores(sweep.runs, score.name)
         for number, (label, line) in enumerate(shown.items()):
-            look = style(number) | {"label": plain(label), "ls": "" if label == CLOUD else "-"}
-            for rows in [[row] for row in line] if label == CLOUD else [line]:
-                values = {row: sweep.view.values(row, score.name).values() for row in rows}
-                draw_points(axis, {sweep.swept[r][key]: v for r, v in values.items() if v}, **look)
-        axis.set(xlabel=plain(key), ylabel=f"{score.heading} {sweep.view.mark(score.name)}")
+            look = style(number) | {"label": plain(label), "ls": "-" if joined else ""}
+            for rows in [line] if joined else [[row] for row in line]:
+                points = {row.swept[key]: values[row] for row in rows if values[row].count()}
+                draw_points(axis, points, **look)
+        axis.set(xlabel=plain(key), ylabel=f"{score.heading} {mark_of(sweep.runs, score.name)}")
         if _spans_decades(xs):
             axis.set_xscale("log")
         elif xs[0] == 0 and _spans_decades(xs[1:]):
             axis.set_xscale("symlog", linthresh=xs[1])
-        if _spans_decades(list(means_of(sweep, score).values())):
+        if _spans_decades(list(values.mean().dropna())):
             axis.set_yscale("log")
-        if len(xs) <= MOST_TICKS and all(len(as_text(x)) < 8 for x in xs):
+        if len(xs) <= MAX_TICKS and all(len(as_text(x)) < 8 for x in xs):
             axis.set_xticks(xs, list(map(as_text, xs)))
             axis.set_xticks([], minor=True)
     if labels:
@@ -98,12 +107,12 @@ def _against_number(sweep: Sweep, scores: Sequence[Score], key: str, lines: Line
     return figure
 
 
-def _curves(sweep: Sweep, score: Score, rows: dict[Arm, str], apart: bool) -> Figure:
+def _curves(sweep: Sweep, score: Score, rows: dict[Row, str], apart: bool) -> Figure:
     against = "step" if sweep.differing(["schedule.steps_per_epoch"]) else "epoch"
     figure, axes = _panels(len(rows), 2.6) if apart else _panels(1, 3.8, list(rows.values()))
     for number, (row, label) in enumerate(rows.items()):
         axis = axes[number if apart else 0]
-        curves = [_curve(run, score, against) for run in sweep.view.runs[row].values()]
+        curves = [_curve(run, score, against) for run in row.records]
         draw_band(axis, curves, label=plain(label), **style(number))
         axis.set(xlabel=against, ylabel=score.name if apart else score.heading)
         if apart:
@@ -120,11 +129,11 @@ def _curve(run: Record, score: Score, against: str = "epoch") -> dict[int, float
     return run.curve(score.name, against, after_epoch=run.settings.get("first_stage.epochs", 0))
 
 
-def _samples(sweep: Sweep, rows: dict[Arm, str]) -> Figure:
+def _samples(rows: dict[Row, str]) -> Figure:
     figure, axes = _panels(len(rows), 3.6)
     for axis, (row, label) in zip(axes, rows.items(), strict=True):
         axis.set_title(plain(label, 38), fontsize=9)
-        draw_picture(axis, sweep.view.runs[row], SAMPLES)
+        draw_picture(axis, row.records, SAMPLES)
     return figure
 
 

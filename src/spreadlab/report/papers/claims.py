@@ -1,44 +1,82 @@
 """The papers' claims, and the rule that decides each. A rule never changes to suit a result."""
 
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from operator import sub, truediv
+from typing import Any
 
-from spreadlab.report import arms
-from spreadlab.report.estimators import HALF, HELMHOLTZ, LINEAR, PAPERS_NET
-from spreadlab.report.verdicts import Check, Claim
-from spreadlab.report.views import Arm
+from spreadlab.report.papers import rows
+from spreadlab.report.papers.rows import LINEAR_NET, PAPERS_NET, SPREAD_EM, STANDARD_EM, Row
 
 ERROR, LIKELIHOOD = "relative_error", "log_likelihood"
-STANDARD, SPREAD = arms.EM_FORMS
-LEAST_ORDINARY_POINTS = 1000
+MIN_ORDINARY_POINTS = 1000
 
 
-def _exceeds(label: str, metric: str, higher: Arm, lower: Arm) -> Check:
+@dataclass(frozen=True)
+class Check:
+    """One part of a claim: a quantity that should lie between `above` and `below`.
+
+    With neither limit, the quantity is only shown. Each of the `terms` is a row and a metric, and
+    `combine` computes the quantity from them for every seed that has them all. A `geometric`
+    quantity is averaged on a logarithmic scale, as suits errors and ratios. A `share` lies between
+    0 and 1, and so does its interval.
+    """
+
+    label: str
+    terms: Sequence[tuple[Row, str]]
+    combine: Callable[..., Any] = lambda values: values
+    above: float = -math.inf
+    below: float = math.inf
+    geometric: bool = False
+    share: bool = False
+
+    @property
+    def rule(self) -> str:
+        limits = {"above": self.above, "below": self.below}
+        return " and ".join(f"{side} {at:g}" for side, at in limits.items() if math.isfinite(at))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A paper's claim. It holds if every check does, and does not hold if any one fails."""
+
+    text: str
+    rule: str
+    checks: Sequence[Check]
+
+    @property
+    def terms(self) -> list[tuple[Row, str]]:
+        return [term for check in self.checks for term in check.terms]
+
+
+def _exceeds(label: str, metric: str, higher: Row, lower: Row) -> Check:
     return Check(label, [(higher, metric), (lower, metric)], sub, above=0)
 
 
-def _ratio(label: str, arm: Arm, top: str, bottom: str, **limits: float) -> Check:
-    return Check(label, [(arm, top), (arm, bottom)], truediv, geometric=True, share=False, **limits)
+def _ratio(label: str, row: Row, top: str, bottom: str, **limits: float) -> Check:
+    return Check(label, [(row, top), (row, bottom)], truediv, geometric=True, share=False, **limits)
 
 
-def _lower_error(label: str, spread: Arm, standard: Arm) -> Check:
+def _lower_error(label: str, spread: Row, standard: Row) -> Check:
     return Check(label, [(spread, ERROR), (standard, ERROR)], truediv, below=1, geometric=True)
 
 
 def _freezing(gamma: float) -> list[Check]:
-    standard, spread = (arms.BY_GAMMA[form][gamma] for form in (STANDARD, SPREAD))
+    standard, spread = (rows.BY_GAMMA[form][gamma] for form in (STANDARD_EM, SPREAD_EM))
     return [
         Check(f"Error of {standard.label}", [(standard, ERROR)], above=0.5, geometric=True),
         Check(f"Error of {spread.label}", [(spread, ERROR)], below=0.1, geometric=True),
     ]
 
 
-def _gains_more(label: str, pair: tuple[Arm, Arm]) -> Check:
-    terms = [(arm, LIKELIHOOD) for arm in (*pair, arms.BY_ALPHA[0.75], arms.VIMCO_5X5)]
+def _gains_more(label: str, pair: tuple[Row, Row]) -> Check:
+    terms = [(row, LIKELIHOOD) for row in (*pair, rows.BY_ALPHA[0.75], rows.VIMCO_5X5)]
     return Check(label, terms, lambda a, b, c, d: (a - b) - (c - d), above=0)
 
 
-EXACT, LEARNED = arms.EXACT_CASES, arms.MNIST_LEARNED
-GAUSSIANS = {"σ = 0.3": arms.MNIST_GAUSSIAN, "σ = 0.42": arms.MNIST_MATCHED}
+EXACT, LEARNED = rows.EXACT_CASES, rows.MNIST_LEARNED
+GAUSSIANS = {"σ = 0.3": rows.MNIST_GAUSSIAN, "σ = 0.42": rows.MNIST_MATCHED}
 CLAIMS = [
     Claim(
         "Standard EM freezes as γ → 0, and spread EM does not.",
@@ -50,11 +88,13 @@ CLAIMS = [
         "Its error over standard EM's is below 1 at every γ, and at every N from 1,000.",
         [
             _lower_error(
-                f"Error ratio at {symbol} = {value:,}", grid[SPREAD][value], grid[STANDARD][value]
+                f"Error ratio at {symbol} = {value:,}",
+                grid[SPREAD_EM][value],
+                grid[STANDARD_EM][value],
             )
             for symbol, grid, values in [
-                ("γ", arms.BY_GAMMA, arms.GAMMAS),
-                ("N", arms.BY_POINTS, [n for n in arms.POINTS if n >= LEAST_ORDINARY_POINTS]),
+                ("γ", rows.BY_GAMMA, rows.GAMMAS),
+                ("N", rows.BY_POINTS, [n for n in rows.POINTS if n >= MIN_ORDINARY_POINTS]),
             ]
             for value in values
         ],
@@ -65,7 +105,7 @@ CLAIMS = [
         [
             Check(
                 "FastICA's error",
-                [(arms.BY_GAMMA[SPREAD][0], f"fastica_{ERROR}")],
+                [(rows.BY_GAMMA[SPREAD_EM][0], f"fastica_{ERROR}")],
                 above=0.1,
                 geometric=True,
             )
@@ -121,15 +161,15 @@ CLAIMS = [
         "Its FID is lower and its sharpness higher than with σ = 0.3 and with σ = 0.42.",
         [
             *(
-                _exceeds(f"FID saved on {name}", "fid", arm, arms.MNIST_LAPLACE)
-                for name, arm in GAUSSIANS.items()
+                _exceeds(f"FID saved on {name}", "fid", row, rows.MNIST_LAPLACE)
+                for name, row in GAUSSIANS.items()
             ),
             *(
-                _exceeds(f"Sharpness gained on {name}", "sharpness", arms.MNIST_LAPLACE, arm)
-                for name, arm in GAUSSIANS.items()
+                _exceeds(f"Sharpness gained on {name}", "sharpness", rows.MNIST_LAPLACE, row)
+                for name, row in GAUSSIANS.items()
             ),
-            Check("Its sharpness", [(arms.MNIST_LAPLACE, "sharpness")], share=True),
-            Check("Real digits' sharpness", [(arms.MNIST_LAPLACE, "sharpness_real")], share=True),
+            Check("Its sharpness", [(rows.MNIST_LAPLACE, "sharpness")], share=True),
+            Check("Real digits' sharpness", [(rows.MNIST_LAPLACE, "sharpness_real")], share=True),
         ],
     ),
     Claim(
@@ -156,8 +196,8 @@ CLAIMS = [
         "A fixed spread beats the VAE on CelebA, also at a matched variance.",
         "Its FID is lower than that of both VAEs.",
         [
-            _exceeds("FID saved on the VAE", "fid", arms.CELEBA_VAE, arms.CELEBA_FIXED),
-            _exceeds("FID saved on the matched VAE", "fid", arms.CELEBA_MATCHED, arms.CELEBA_FIXED),
+            _exceeds("FID saved on the VAE", "fid", rows.CELEBA_VAE, rows.CELEBA_FIXED),
+            _exceeds("FID saved on the matched VAE", "fid", rows.CELEBA_MATCHED, rows.CELEBA_FIXED),
         ],
     ),
     Claim(
@@ -165,9 +205,9 @@ CLAIMS = [
         "Its FID is lower than that of both fixed spreads.",
         [
             _exceeds(
-                "FID saved on the fixed spread", "fid", arms.CELEBA_FIXED, arms.CELEBA_LEARNED
+                "FID saved on the fixed spread", "fid", rows.CELEBA_FIXED, rows.CELEBA_LEARNED
             ),
-            _exceeds("FID saved on the scaled one", "fid", arms.CELEBA_SCALED, arms.CELEBA_LEARNED),
+            _exceeds("FID saved on the scaled one", "fid", rows.CELEBA_SCALED, rows.CELEBA_LEARNED),
         ],
     ),
     Claim(
@@ -176,11 +216,11 @@ CLAIMS = [
         "both.",
         [
             _exceeds(f"Lead of {higher.label} over {lower.label}", LIKELIHOOD, higher, lower)
-            for baseline in (arms.VIMCO_5X5, arms.VIMCO_1X25)
+            for baseline in (rows.VIMCO_5X5, rows.VIMCO_1X25)
             for higher, lower in [
-                (arms.BY_ALPHA[0.75], baseline),
-                (arms.BY_ALPHA[0.9], baseline),
-                (baseline, arms.BY_ALPHA[0.1]),
+                (rows.BY_ALPHA[0.75], baseline),
+                (rows.BY_ALPHA[0.9], baseline),
+                (baseline, rows.BY_ALPHA[0.1]),
             ]
         ],
     ),
@@ -188,15 +228,16 @@ CLAIMS = [
         "α-VIMCO gains more with deeper nets and more samples.",
         "α = 0.75's lead in log-likelihood over VIMCO is larger with two stochastic layers than "
         "with one, and at 10 × 5 than at 5 × 5.",
-        [_gains_more(f"Further lead with {name}", pair) for name, pair in arms.LARGER.items()],
+        [_gains_more(f"Further lead with {name}", pair) for name, pair in rows.LARGER.items()],
     ),
     Claim(
         "α-VIMCO at α = ½ beats the Helmholtz machine, a comparison that the paper leaves open.",
         "With groups of one sample, both ascend the same bound. α-VIMCO's test log-likelihood is "
         "higher on the linear net and on the paper's.",
         [
-            _exceeds(f"Lead on {name}", LIKELIHOOD, net.trained[HALF], net.trained[HELMHOLTZ])
-            for name, net in {"the linear net": LINEAR, "the paper's net": PAPERS_NET}.items()
+            _exceeds(f"Lead on {name}", LIKELIHOOD, net["half"], net["helmholtz"])
+            for name, net in {"the linear net": LINEAR_NET, "the paper's net": PAPERS_NET}.items()
         ],
     ),
 ]
+CLAIMS_ROWS = [row for claim in CLAIMS for row, _ in claim.terms]

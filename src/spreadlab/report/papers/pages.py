@@ -1,0 +1,361 @@
+"""Each page of the papers' report: its tables and its figure, from the runs of one scale."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from spreadlab.errors import InputError
+from spreadlab.report.drawing import (
+    Drawing,
+    draw_band,
+    draw_picture,
+    draw_points,
+    mark_missing,
+    style,
+)
+from spreadlab.report.papers import rows
+from spreadlab.report.papers.rows import ITEMS, SCALES, Row
+from spreadlab.report.records import Record
+from spreadlab.report.scores import (
+    by_seed,
+    cells_of,
+    describe_scoring,
+    frame_of,
+    records_of,
+    score_columns,
+    scores,
+)
+from spreadlab.report.tables import (
+    LEGEND,
+    MISSING,
+    Column,
+    Table,
+    as_csv,
+    as_latex,
+    as_markdown,
+    markdown,
+)
+
+Metrics = dict[str, tuple[str, int]]  # a column's name, to its metric and the decimals shown
+
+FID: Metrics = {"FID": ("fid", 1), "Floor": ("fid_floor", 1)}
+DINO: Metrics = {"DINO": ("dino", 0), "DINO's floor": ("dino_floor", 0)}
+DISTANCES: Metrics = {"FID": ("fid", 1), "DINO": ("dino", 0)}
+COVERAGE: Metrics = {"Precision": ("precision", 2), "Recall": ("recall", 2)}
+PAPER_FIDS = {rows.CELEBA_VAE: "63.0", rows.CELEBA_FIXED: "52.7", rows.CELEBA_LEARNED: "46.5"}
+QUOTED_FIDS = {
+    "WAE-MMD": "55.0",
+    "WAE-GAN": "42.0",
+    "WGAN GP": "30.0",
+    "BEGAN": "38.9",
+    "WGAN": "41.3",
+    "DRAGAN": "42.3",
+    "LSGAN": "53.9",
+    "NS GAN": "55.0",
+    "MM GAN": "65.6",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    tables: Callable[[pd.DataFrame], Iterator[Table]] = lambda _: iter(())
+    figure: Callable[[pd.DataFrame], Figure] | None = None
+    caption: Callable[[pd.DataFrame], str] = lambda _: (
+        "Each picture comes from its model's lowest seed."
+    )
+
+
+def comparable_runs(
+    wanted: Sequence[Row], records: Sequence[Record], alike_in: Sequence[str] = ()
+) -> list[pd.DataFrame]:
+    """Group the rows' runs by scale and data: the largest scale first, and then the most runs.
+
+    A group's runs also share a protocol for each of the metrics `alike_in`. Without any runs, there
+    is one empty group.
+    """
+    runs = frame_of({row: row.runs_in(records) for row in wanted})
+    runs["protocols"] = [tuple(map(run.protocol_of, alike_in)) for run in runs["record"]]
+    groups = [group for _, group in runs.groupby(["scale", "data", "protocols"], sort=False)]
+    for group in groups:
+        twice = group[group.duplicated(["row", "seed"], keep=False)]
+        for _, (first, second, *_) in twice.groupby(["row", "seed"], observed=True)["record"]:
+            raise InputError(f"{first.path} and {second.path} are the same run. Move one away.")
+    return sorted(groups, key=lambda group: (SCALES.index(scale_of(group)), -len(group))) or [runs]
+
+
+def scale_of(runs: pd.DataFrame) -> str:
+    return next(iter(runs["scale"]), "none")
+
+
+def expected(runs: pd.DataFrame, wanted: Sequence[Row]) -> list[Row]:
+    """Select the rows that `make tables` runs at this scale, or whose runs are here anyway."""
+    present = set(runs["row"])
+    return [row for row in wanted if runs.empty or scale_of(runs) in row.scales or row in present]
+
+
+def page_files(name: str, records: Sequence[Record]) -> dict[str, str | Drawing]:
+    """Make an item's page, its figure at each scale, and its tables as LaTeX and CSV."""
+    page, groups = PAGES[name], comparable_runs(ITEMS[name], records)
+    files: dict[str, str | Drawing] = {}
+    lines, tables = [f"# {page.title}"], []
+    if scale_of(groups[0]) != "paper" and any("paper" in row.scales for row in ITEMS[name]):
+        lines.append("Nothing here has been run at `scale=paper`.")
+    for runs in groups:
+        facts = {"scale": (scale := scale_of(runs)), "dataset": next(iter(runs["data"]), "")}
+        tables += [replace(table, facts=facts) for table in page.tables(runs)]
+        if page.figure and not runs.empty and (picture := f"{name}-{scale}.png") not in files:
+            files[picture] = partial(_titled, page.figure, runs)
+            lines += [f"![At scale={scale}]({picture})", markdown(page.caption(runs))]
+    files[f"{name}.md"] = "\n\n".join([*lines, as_markdown(tables)]).rstrip() + "\n"
+    if tables:
+        files |= {f"{name}.tex": as_latex(tables), f"{name}.csv": as_csv(tables)}
+    return files
+
+
+def _titled(draw: Callable[[pd.DataFrame], Figure], runs: pd.DataFrame) -> Figure:
+    figure = draw(runs)
+    figure.suptitle(_scale_note(runs), fontsize=9)
+    return figure
+
+
+def _scale_note(runs: pd.DataFrame) -> str:
+    reduced = any(run.scale != "paper" or run.is_subset for run in runs["record"])
+    warning = " These are reduced runs, not a reproduction of the paper's." if reduced else ""
+    return f"Scale: {scale_of(runs)}.{warning}"
+
+
+def _table(title: str, runs: pd.DataFrame, note: str, columns: Sequence[Column]) -> Table:
+    scoring = describe_scoring(runs, ["fid", "dino", "log_likelihood"])
+    return Table(title, f"{_scale_note(runs)} {scoring} {LEGEND} {note}", columns)
+
+
+def _columns(
+    runs: pd.DataFrame, shown: Sequence[Row], heading: str, metrics: Metrics
+) -> list[Column]:
+    """Make a column of the rows' labels, and then the metrics' columns."""
+    found = (score_columns(runs, shown, name, *metric) for name, metric in metrics.items())
+    return [Column(heading, [row.label for row in shown]), *chain(*found)]
+
+
+def _measured(runs: pd.DataFrame, metrics: Metrics) -> Metrics:
+    """Keep FID, and each other metric that at least one run has."""
+    found = {"fid"}.union(*(run.metrics for run in runs["record"]))
+    return {name: metric for name, metric in metrics.items() if metric[0] in found}
+
+
+def _pictures(runs: pd.DataFrame, *strips: Sequence[tuple[Row, str]]) -> Figure:
+    """Arrange the runs' own pictures in strips."""
+    heights = [10 / max(len(strip), 2) + 0.5 for strip in strips]
+    figure = Figure(figsize=(10, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(strips), squeeze=False, height_ratios=heights)[:, 0]
+    for part, strip in zip(parts, strips, strict=True):
+        axes = part.subplots(1, len(strip), squeeze=False)[0]
+        for axis, (row, name) in zip(axes, strip, strict=True):
+            axis.set_title(row.label, fontsize=10)
+            draw_picture(axis, records_of(runs, row), name)
+    return figure
+
+
+def _ica_lines(grid: rows.Grid) -> dict[str, tuple[dict[float, Row], str]]:
+    """Return the rows and the metric of each line. FastICA and Picard are scored in every run."""
+    return {form: (by_value, "relative_error") for form, by_value in grid.items()} | {
+        "FastICA": (grid[rows.SPREAD_EM], "fastica_relative_error"),
+        "Picard": (grid[rows.SPREAD_EM], "picard_relative_error"),
+    }
+
+
+def _ica_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    note = (
+        "These means are arithmetic. The claims use geometric ones, which are lower where a few "
+        "seeds have very large errors."
+    )
+    for symbol, grid in [("γ", rows.BY_GAMMA), ("N", rows.BY_POINTS)]:
+        xs = [x for x, row in grid[rows.SPREAD_EM].items() if expected(runs, [row])]
+        columns = [Column(symbol, list(map(str, xs)))]
+        for name, (by_value, metric) in _ica_lines(grid).items():
+            columns += score_columns(runs, [by_value[x] for x in xs], name, metric, 4)
+        yield _table(f"Relative error of the mixing matrix against {symbol}", runs, note, columns)
+
+
+def _ica_figure(runs: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    by_gamma, by_points = figure.subplots(1, 2)
+    by_gamma.set_xscale("symlog", linthresh=rows.GAMMAS[1])
+    by_gamma.set(title="(a)", xlabel="Observation noise γ", xlim=(-2e-4, 0.7))
+    by_points.set(title="(b)", xlabel="Points N", xscale="log", xlim=(70, 30_000))
+    for axis, grid in [(by_gamma, rows.BY_GAMMA), (by_points, rows.BY_POINTS)]:
+        axis.set(ylabel="Relative error of A", yscale="log")
+        for number, (name, (by_value, metric)) in enumerate(_ica_lines(grid).items()):
+            errors = scores(runs, metric)
+            points = {x: errors[row] for x, row in by_value.items()}
+            draw_points(axis, points, label=name, **style(number))
+        if axis.has_data():
+            axis.legend(fontsize=8)
+        else:
+            mark_missing(axis)
+    return figure
+
+
+def _mnist_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    sharpness = {"Sharpness": ("sharpness", 4), "Real digits'": ("sharpness_real", 4)}
+    columns = _columns(runs, ITEMS["mnist"], "Model", FID | _measured(runs, DINO) | sharpness)
+    note = (
+        "The floor is the FID of training images. Sharpness is the share of energy above a quarter "
+        "of a cycle a pixel. The paper gives no figures for MNIST."
+    )
+    yield _table("MNIST FID", runs, note, columns)
+
+
+def _mnist_figure(runs: pd.DataFrame) -> Figure:
+    samples = [(row, "samples.png") for row in rows.MNIST_MODELS]
+    return _pictures(runs, samples, [(rows.MNIST_LEARNED, "spread.png")])
+
+
+def _celeba_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    shown = expected(runs, ITEMS["celeba"])
+    ours = _columns(runs, shown, "Model", FID | _measured(runs, DINO))
+    quoted = [[f"{name} (quoted)", "not run", *len(ours[2:]) * [""]] for name in QUOTED_FIDS]
+    columns = [
+        replace(column, cells=[*column.cells, *(cells[index] for cells in quoted)])
+        for index, column in enumerate(ours)
+    ]
+    papers = [*(PAPER_FIDS.get(row, "") for row in shown), *QUOTED_FIDS.values()]
+    note = (
+        "The floor is the FID of training images. The paper's figures are at full scale, with "
+        "10,000 samples. It quotes the VAE and the WAEs from Tolstikhin et al. (2017), and the "
+        "best of a search for each GAN from Lucic et al. (2018)."
+    )
+    yield _table("CelebA FID", runs, note, [*columns, Column("The paper's FID", papers)])
+
+
+def _vimco_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    metrics = {"Test log-likelihood": ("log_likelihood", 2), "Own test bound": ("test_bound", 2)}
+    note = (
+        "In nats an image. Rank by the log-likelihood: a run's own bound favours a small α. The "
+        "paper gives curves and no figures."
+    )
+    columns = _columns(runs, expected(runs, rows.VIMCO_TABLE), "Estimator", metrics)
+    yield _table("Sigmoid belief nets", runs, note, columns)
+    for title, net in [
+        ("Estimators on three linear layers, with 5 samples", rows.LINEAR_NET),
+        ("Estimators on the paper's net, with 25 samples", rows.PAPERS_NET),
+    ]:
+        timed = [rows.TIMED[row] for row in net.values()]
+        if expected(runs, [*net.values(), *timed]):
+            yield _estimator_table(title, runs, net, timed)
+
+
+def _estimator_table(
+    title: str, runs: pd.DataFrame, net: dict[str, Row], timed: list[Row]
+) -> Table:
+    shown, vimco = list(net.values()), net["vimco"]
+    found = scores(runs, "log_likelihood")
+    leads = ["" if row is vimco else found[row] - found[vimco] for row in shown]
+    steps = by_seed(runs, lambda run: 1000 * run.step_seconds)
+    columns = [
+        *_columns(runs, shown, "Estimator", {"Test log-likelihood": ("log_likelihood", 2)}),
+        Column("Lead over VIMCO", leads, 2),
+        Column("Step, ms", [steps[row] for row in timed], 1),
+        *score_columns(runs, shown, "Proposal's SNR", "proposal_snr", 3),
+        *score_columns(runs, shown, "Decoder's SNR", "decoder_snr", 2),
+    ]
+    hardware = " and ".join(sorted({run.hardware for run in records_of(runs, *timed)})) or "a CPU"
+    note = (
+        "Log-likelihoods are in nats an image, and a lead pairs seeds. Every run takes 5,000 "
+        "steps. Each estimator's settings were chosen on validation images. SNR is the "
+        "signal-to-noise ratio of a network's gradient at the end of training. A step is timed in "
+        f"a separate run of one epoch, on {hardware}."
+    )
+    return _table(title, runs, note, columns)
+
+
+def _vimco_figure(runs: pd.DataFrame) -> Figure:
+    """Plot the bounds over all of training and, below, its last third, where the lines separate."""
+    figure = Figure(figsize=(9, 7), layout="constrained")
+    whole, end = figure.subplots(2, 2, sharey="row", height_ratios=[2, 3])
+    epochs = max(max(run.curve("train_bound"), default=0) for run in runs["record"])
+    for axes, start, title in [(whole, 0, ""), (end, epochs * 2 / 3, ", last third")]:
+        axes[0].set_ylabel("Own bound (nats an image)")
+        for axis, split in zip(axes, ("train", "test"), strict=True):
+            axis.set(title=split.capitalize() + title, xlabel="Epoch")
+            for number, row in enumerate(rows.VIMCO_FIGURE):
+                curves = [run.curve(f"{split}_bound") for run in records_of(runs, row)]
+                label = f"{row.label} ({sum(map(bool, curves)) or MISSING})"
+                dashes = "-" if row in rows.BY_ALPHA.values() else "--"
+                draw_band(axis, curves, start, label=label, linestyle=dashes, **style(number))
+    whole[1].legend(fontsize=8, ncols=2, handlelength=3)
+    return figure
+
+
+def _vimco_caption(runs: pd.DataFrame) -> str:
+    settings = runs["record"].iloc[0].settings
+    count, keep = settings["schedule.curve_images"], settings["schedule.keep"]
+    images = f"at most {count:,} of the test images" if count else "all the test images"
+    epoch = "the epoch with the best validation bound" if keep == "best" else "the last epoch"
+    return (
+        "Each line is a run's own bound, as in the paper, averaged over the seeds in brackets. A "
+        "band is ± one standard error. The lower panels enlarge the last third of training. A test "
+        f"curve need not end at the table's own test bound: the curve scores each epoch on "
+        f"{images}, and the table scores {epoch} on all of them. The table's log-likelihood is "
+        "another quantity, and the only one that can rank the lines."
+    )
+
+
+def _with_runs(runs: pd.DataFrame, by_data: dict[str, list[Row]]) -> dict[str, list[Row]]:
+    """Select the data set that these runs are on, or every one if nothing has been run."""
+    return {name: own for name, own in by_data.items() if runs.empty or records_of(runs, *own)}
+
+
+def _minutes(runs: pd.DataFrame, shown: Sequence[Row]) -> Column:
+    """Average the minutes of the runs on a CPU, where the rivals' epochs take equal time."""
+    minutes = by_seed(runs, lambda run: None if run.gpu else run.training_minutes)
+    return Column("Minutes", cells_of(runs, shown, minutes), 1)
+
+
+def _best_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    note = "Minutes count training and fitting the sampler, on a CPU. A saving pairs seeds."
+    copies = {"Copied": ("copied_share", 3), "Nearer to training": ("nearer_to_training", 2)}
+    metrics = _measured(runs, DISTANCES | {"KID": ("kid", 4)} | COVERAGE | copies)
+    for title, (rival, best) in _with_runs(runs, rows.RIVALS).items():
+        columns = [*_columns(runs, [rival, best], "Model", metrics), _minutes(runs, [rival, best])]
+        for name, (metric, _) in _measured(runs, DISTANCES).items():
+            found = scores(runs, metric)
+            columns.append(Column(f"{name} saved, %", ["", 100 * (1 - found[best] / found[rival])]))
+        yield _table(title, runs, note, columns)
+
+
+def _ablation_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    note = (
+        "Each row changes one thing in a shortened run, and has the same number of steps. A plain "
+        "VAE has the same networks and sampler, and neither noise nor a map."
+    )
+    metrics = _measured(runs, {"FID with the prior": ("fid_prior", 1)} | DISTANCES | COVERAGE)
+    for title, shown in _with_runs(runs, rows.ABLATIONS).items():
+        columns = [*_columns(runs, shown, "Change", metrics), _minutes(runs, shown)]
+        yield _table(title, runs, note, columns)
+
+
+PAGES = {
+    "ica": Page(
+        "Figure 1: ICA",
+        _ica_tables,
+        _ica_figure,
+        lambda _: "Arithmetic means over seeds, with bars of ± one standard error.",
+    ),
+    "mnist": Page("Figures 2 and 4: MNIST, from shared latent codes", _mnist_tables, _mnist_figure),
+    "celeba": Page("Table 1: CelebA", _celeba_tables),
+    "faces": Page(
+        "Figures 3 and 5: CelebA, from shared latent codes",
+        figure=lambda runs: _pictures(runs, [(row, "samples.png") for row in ITEMS["faces"]]),
+    ),
+    "vimco": Page(
+        "α-VIMCO's Figure 1, and the other estimators", _vimco_tables, _vimco_figure, _vimco_caption
+    ),
+    "best": Page("The best recipes", _best_tables),
+    "ablation": Page("What each ingredient gives", _ablation_tables),
+}

@@ -1,0 +1,1 @@
+"""A comparison of any runs: which settings differ, and which did best."""
