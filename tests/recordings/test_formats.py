@@ -122,7 +122,8 @@ def test_a_copy_of_an_edf_file_keeps_all_but_the_channels(path, factor):
     read = save_edf(path)
     recording = read_recording(path)
     assert (recording.columns, recording.rate) == ([1, 3, 4], 32)
-    assert "2 (Resp) as not sampled at 32 Hz; column 5 (Status) as a m" in recording.notices[0]
+    notice = "(Resp) as another kind, with no unit at 8 Hz; column 5 (Status) as a marker"
+    assert notice in recording.notices[0]
     np.testing.assert_allclose(recording.samples, SOUND, atol=1e-4)
 
     notices = recording.write(Path(f"copy-{path}"), factor * recording.samples)

@@ -1,10 +1,10 @@
-"""Which of a file's columns are channels, and which are text, clocks, counters or markers."""
+"""Which of a file's columns are channels: the signals of one kind, and no clocks or markers."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spreadlab.errors import InputError
 from spreadlab.recordings.formats import (
@@ -31,7 +31,15 @@ MARKER_NAME = re.compile(
 )
 # OpenBCI's exports have accelerometers and raw bytes beside the electrodes.
 OPENBCI_NAME = re.compile(r"EXG Channel \d+")
-MARKER_LEVELS = 10
+MAX_MARKER_LEVELS = 10
+EXCERPT = 2000  # the values that are enough to judge a signal by
+MAX_SCALE_RATIO = 100  # between a signal and the next larger one of its kind
+UNIT = re.compile(
+    r"([fpnuµμmck]?(V|A|T|S|s|g|G|Hz|Pa|m|N|W)|deg|rad|°)(/c?m|/s\S{0,2})?|[uµμm]v"
+    r"|(?i:(micro|milli)?(volt|second|sec)s?|%|(°|deg ?)[CF]|counts?|a\.u\.|bpm|mmHg|dps)"
+)
+UNIT_IN_NAME = re.compile(r"[(\[]([^(\[]+)[)\]]$|[ _/]([uµμm]V|ms|sec)$|(?i:time|^t)[ _/](s)$")
+VOLTAGE = re.compile(r"[num]?v")
 
 
 def choose_channels(
@@ -45,7 +53,8 @@ def choose_channels(
     if columns is None and channels:
         numeric = [column for column in channels if not column.is_text]
         require_upright(file.path, max(len(column.values) for column in channels), len(numeric))
-        kinds = _find_other_kinds(channels)
+        kinds = _find_non_signals(channels)
+        kinds |= _find_other_signals(file, [c for c in channels if c.number not in kinds])
         left_out = "; ".join(
             f"{counted('column', (c for c in channels if kinds.get(c.number) == kind))} as {kind}"
             for kind in dict.fromkeys(kinds[number] for number in sorted(kinds))
@@ -79,42 +88,155 @@ def find_column(file: RecordingFile, choice: Choice) -> Column:
     raise InputError(f"{file.path} has no column {choice!r}. Give 1 to {len(file.columns)}{named}.")
 
 
-def _find_other_kinds(columns: Sequence[Column]) -> dict[int, str]:
+def is_unit(text: str) -> bool:
+    return bool(UNIT.fullmatch(text.strip("()[]")))
+
+
+def unit_in_name(name: str) -> str:
+    """Return the unit at the end of a name like "Fp1 (µV)" or "time_s", or else nothing."""
+    match = UNIT_IN_NAME.search(name)
+    return unit if match and is_unit(unit := match[match.lastindex or 0]) else ""
+
+
+def plain_unit(unit: str) -> str:
+    """Spell a unit in one way.
+
+    >>> {plain_unit(unit) for unit in ("µV", "uv", "Microvolts")}
+    {'uv'}
+    """
+    unit = unit.lower().replace("milli", "m")
+    for pattern, symbol in (("micro|[µμ]", "u"), ("volts?", "v"), ("sec(ond)?s?", "s")):
+        unit = re.sub(pattern, symbol, unit)
+    return unit
+
+
+def _find_non_signals(columns: Sequence[Column]) -> dict[int, str]:
     """Find the columns that are not signals, and return each one's kind by its number."""
     is_openbci = any(OPENBCI_NAME.fullmatch(column.name) for column in columns)
-    kinds, filled, stepped = {}, {}, set()
+    kinds, stepped = {}, set()
     for column in columns:
-        values = column.values[np.isfinite(column.values)].astype(np.float64)
-        if kind := _kind_of(column, values):
+        # Most columns are plainly signals in an excerpt. The others are judged on all their values.
+        values = _finite(column.values[len(column.values) // 2 :][:EXCERPT])
+        is_plain = len(values) == EXCERPT and not (_kind_of(column, values) or _is_stepped(values))
+        values = values if is_plain else _finite(column.values)
+        # A column of numbers that could not be read stays, so that it is refused with the reason.
+        is_unread = not is_plain and np.isinf(column.values).sum() > len(values) / 10
+        if not (is_plain or is_unread) and (kind := _kind_of(column, values)):
             kinds[column.number] = kind
         elif column.number == 1 and _names_the_rows(columns, values):
             kinds[column.number] = "the rows' names"
         elif is_openbci and not OPENBCI_NAME.fullmatch(column.name):
             kinds[column.number] = "auxiliary"
-        else:
-            filled[column.number] = len(values)
-            if _share_held(values) > 0.9 and len(np.unique(values)) <= MARKER_LEVELS:
-                stepped.add(column.number)
+        elif not (is_plain or is_unread) and _is_stepped(values):
+            stepped.add(column.number)
 
-    # The last three kinds can be recognised only by comparison with the other signals.
-    signals = [column for column in columns if column.number in filled]
-    rates = Counter(column.rate for column in signals)
-    usual_rate = max(rates, key=lambda rate: (rates[rate], rate or 0), default=None)
-    most = max((filled[c.number] for c in signals if c.rate == usual_rate), default=0)
-    for column in signals:
-        if column.rate != usual_rate:
-            kinds[column.number] = f"not sampled at {usual_rate:g} Hz"
-        elif 2 * filled[column.number] < most:
-            kinds[column.number] = "mostly empty"
-        elif column.number in stepped and len(signals) - len(stepped) > 1:
-            kinds[column.number] = "a marker"
+    # The last two kinds can be recognised only by comparison with the other signals.
+    filled = {
+        column.number: 1 - np.count_nonzero(np.isnan(column.values)) / len(column.values)
+        for column in columns
+        if column.number not in kinds
+    }
+    for number, share in filled.items():
+        if 2 * share < max(filled.values()):
+            kinds[number] = "mostly empty"
+        elif number in stepped and len(filled) - len(stepped) > 1:
+            kinds[number] = "a marker"
     return kinds
+
+
+def _find_other_signals(file: RecordingFile, signals: list[Column]) -> dict[int, str]:
+    """Choose the kind of signal to separate, and describe the others by their numbers.
+
+    A kind is chosen if it has twice the values of any other, with electrodes counting fourfold.
+    Any other winner must be the only kind at its rate that could be separated, with no electrodes.
+    """
+    groups = _group_by_kind(signals)
+    if len(groups) < 2:
+        return {}
+    is_voltage = {
+        kind: bool(VOLTAGE.fullmatch(plain_unit(group[0].unit))) for kind, group in groups.items()
+    }
+    weights = {
+        kind: len(group) * len(group[0].values) * (4 if is_voltage[kind] else 1)
+        for kind, group in groups.items()
+    }
+    best, *others = sorted(groups, key=weights.__getitem__, reverse=True)
+    has_rival = not is_voltage[best] and any(
+        is_voltage[kind]
+        or (len(groups[kind]) > 1 and len(groups[kind][0].values) >= len(groups[best][0].values))
+        for kind in others
+    )
+    if len(groups[best]) > 1 and weights[best] >= 2 * weights[others[0]] and not has_rival:
+        return {c.number: f"another kind, {kind}" for kind in others for c in groups[kind]}
+    lines = [
+        f"  {counted('Column', group)}, {kind}: "
+        + (
+            f"'data.columns=[{','.join(str(c.number) for c in group)}]'"
+            if group[1:]
+            else "only one"
+        )
+        for kind, group in groups.items()
+    ]
+    raise InputError(
+        f"{file.path} holds signals of several kinds. Choose one kind, or list in data.columns "
+        "any signals with one rate that belong together.\n" + "\n".join(lines)
+    )
+
+
+def _group_by_kind(signals: list[Column]) -> dict[str, list[Column]]:
+    """Group signals by their rate, unit and scale, under a description of each group."""
+    stated = [plain_unit(signal.unit) for signal in signals if signal.unit]
+    # Beside a single unit, a signal with none may share it, unless that unit marks electrodes.
+    is_shared = len(set(stated)) == 1 and not (stated[1:] and VOLTAGE.fullmatch(stated[0]))
+    alike: dict[tuple[float | None, str], list[Column]] = {}
+    for signal in signals:
+        unit = "" if is_shared else plain_unit(signal.unit)
+        alike.setdefault((signal.rate, unit), []).append(signal)
+    groups = {}
+    for (rate, unit), members in alike.items():
+        scales = np.array([_scale(signal) for signal in members])
+        ordered = np.sort(scales[scales > 0])
+        limits = ordered[1:][ordered[1:] > MAX_SCALE_RATIO * ordered[:-1]]
+        levels = np.searchsorted(limits, scales, side="right")
+        for level in dict.fromkeys(levels.tolist()):
+            words = [
+                f"in {members[0].unit}"
+                if unit
+                else "with no unit" * (len(set(stated)) > is_shared),
+                f"at {rate:g} Hz" if rate else "",
+                f"of size {np.median(scales[levels == level]):.2g}" if len(limits) else "",
+            ]
+            group = [signal for signal, own in zip(members, levels, strict=True) if own == level]
+            groups[" ".join(filter(None, words))] = group
+    return groups
+
+
+def _finite(values: NDArray[np.number]) -> Floats:
+    return values[np.isfinite(values)].astype(np.float64)
+
+
+def _scale(signal: Column) -> float:
+    """Return the range of the middle half of the distinct values, or 0 if they are too few.
+
+    Placeholders, padding and silence repeat one value, and so do not affect this.
+    """
+    values = np.unique(_finite(signal.values[:: 1 + len(signal.values) // EXCERPT]))
+    quarter = len(values) // 4
+    return float(values[-1 - quarter] - values[quarter]) if quarter >= 5 else 0
+
+
+def _is_stepped(values: Floats) -> bool:
+    """Whether a column is on or off, or holds each of a few values for long stretches."""
+    levels = len(np.unique(values))
+    if not 0 < levels <= min(MAX_MARKER_LEVELS, len(values) // 10):
+        return False
+    return levels == 2 or _share_held(values) > (0.9 if (values % 1).any() else 0.6)
 
 
 def _kind_of(column: Column, values: Floats) -> str | None:
     """Return the kind of a column that is not a signal, such as "a clock", or None.
 
-    A name counts only if the values agree with it: "Index" may be a finger.
+    A clock's name counts only if the values agree with it: "Index" may be a finger.
     """
     if column.is_text:
         return "text"
@@ -123,7 +245,7 @@ def _kind_of(column: Column, values: Floats) -> str | None:
     # A dead channel may still begin with a placeholder.
     if np.count_nonzero(values != np.median(values)) <= min(2, len(values) // 50):
         return "constant"
-    if MARKER_NAME.fullmatch(column.name) and (_share_held(values) > 0.5 or not (values % 1).any()):
+    if MARKER_NAME.fullmatch(column.name):
         return "a marker"
     steps = np.diff(values)
     rises, falls = steps[steps > 0], steps[steps < 0]

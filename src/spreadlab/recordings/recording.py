@@ -1,15 +1,14 @@
 """Reading a recording into an array with a row for each sample and a column for each channel."""
 
 import hashlib
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from spreadlab.errors import InputError
-from spreadlab.recordings.channels import CLOCK_NAME, Choice, choose_channels
+from spreadlab.errors import InputError, require_choice, require_count
+from spreadlab.recordings.channels import Choice, choose_channels, plain_unit
 from spreadlab.recordings.formats import (
     MAX_BYTES,
     Column,
@@ -17,21 +16,25 @@ from spreadlab.recordings.formats import (
     Indices,
     RecordingFile,
     require_upright,
+    stack,
 )
 from spreadlab.recordings.formats.delimited import DelimitedFile
-from spreadlab.recordings.formats.edf import EdfFile
+from spreadlab.recordings.formats.edf import EdfFile, is_edf
 from spreadlab.recordings.formats.npy import NpyFile
+from spreadlab.recordings.formats.numbers import MARKS
 from spreadlab.recordings.formats.wav import WavFiles, wav_files_in
 
 Paths = str | Path | Sequence[str | Path]
-TIME_UNIT = re.compile(r"[ _(\[](m?s|sec)[)\]]?$")
+SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6}
+# Formats that MNE reads: EEGLAB's, its own, BrainVision's, and those of other EEG systems.
+MNE_SUFFIXES = (".set", ".fdt", ".fif", ".fif.gz", ".vhdr", ".vmrk", ".eeg", ".cnt", ".gdf", ".mff")
 
 
 @dataclass(frozen=True)
 class Recording:
     """The `samples`, (N, channels), that were read from the chosen `rows` and `channels` of `file`.
 
-    `notices` say what was skipped, left out or assumed.
+    `samples` is read-only. `notices` say what was skipped, left out or assumed.
     """
 
     file: RecordingFile
@@ -55,12 +58,18 @@ class Recording:
             skipped = file.name_rows(np.flatnonzero(is_empty))
             notices.append(f"Skipped {skipped}, where no channel has a sample.")
         rows = np.flatnonzero(~is_empty)
-        samples = np.empty((len(rows), len(channels)))
-        for index, channel in enumerate(channels):
+        for channel in channels:
             file.check(channel, rows)
-            samples[:, index] = channel.values[rows]
-        require_upright(file.path, *samples.shape)
+        require_upright(file.path, len(rows), len(channels))
+        samples = stack(channels, rows)
         samples.flags.writeable = False
+        if not is_empty.any():  # let go of the arrays that were read, to hold each value once
+            views = dict(zip((channel.number for channel in channels), samples.T, strict=True))
+            file.columns = [
+                replace(c, values=views[c.number] if c.number in views else c.values.copy())
+                for c in file.columns
+            ]
+            channels = [file.columns[channel.number - 1] for channel in channels]
         return cls(file, channels, rows, samples, file.notices + notices)
 
     @property
@@ -85,10 +94,12 @@ class Recording:
         if stated := self.channels[0].rate:
             return stated
         for column in self.file.columns:
-            if CLOCK_NAME.fullmatch(column.name) and (unit := TIME_UNIT.search(column.name)):
-                times = column.values[self.rows] / (1000 if unit[1] == "ms" else 1)
-                if np.all(np.diff(times) >= 0) and times[-1] > times[0]:
-                    return float((len(times) - 1) / (times[-1] - times[0]))
+            if seconds := SECONDS.get(plain_unit(column.unit)):
+                steps = np.diff(column.values[self.rows])
+                if np.sum(steps > 0) > 2 * np.sum(steps < 0):
+                    # The mean evens out rounded times. A gap or a new start must not count in it.
+                    steps = steps[np.abs(steps) <= 3 * np.median(steps[steps > 0])]
+                    return float(1 / (seconds * steps.mean()))
         return None
 
     def write(self, target: Path, samples: Floats) -> list[str]:
@@ -106,10 +117,11 @@ def read_recording(
     decimal: str | None = None,
     skip_rows: int | None = None,
 ) -> Recording:
-    """Read EDF, BDF, WAV or `.npy` by the file's suffix, and any other file as delimited text.
+    """Read an EDF, BDF, WAV or `.npy` file, or any other file as delimited text.
 
     `path` may also be a list or a folder of WAV files. `columns` and `exclude` hold names, or
-    numbers from 1. `decimal` is "point" or "comma", for text whose decimal mark is ambiguous.
+    numbers from 1. For text that is ambiguous, `decimal` is "point" or "comma", and `skip_rows`
+    counts the lines above the header.
     """
     return Recording.from_file(open_recording(path, decimal, skip_rows), columns, exclude)
 
@@ -118,20 +130,31 @@ def open_recording(
     path: Paths, decimal: str | None = None, skip_rows: int | None = None
 ) -> RecordingFile:
     """Read every column of a recording, without yet choosing its channels."""
+    if decimal is not None:
+        require_choice("data.decimal", decimal, MARKS)
+    if skip_rows is not None:
+        require_count("data.skip_rows", skip_rows, at_least=0)
     parts = find_parts(path)
-    match parts[0].suffix.lower():
-        case ".wav":
-            return WavFiles(parts)
-        case ".npy":
-            return NpyFile(parts[0])
-        case ".edf" | ".bdf":
-            return EdfFile(parts[0])
+    with parts[0].open("rb") as file:
+        start, suffix = file.read(256), parts[0].suffix.lower()
+    if suffix == ".wav" or start[8:12] == b"WAVE":
+        return WavFiles(parts)
+    if suffix == ".npy" or start.startswith(b"\x93NUMPY"):
+        return NpyFile(parts[0])
+    if suffix in (".edf", ".bdf") or is_edf(start):
+        return EdfFile(parts[0])
     return DelimitedFile(parts[0], decimal, skip_rows)
 
 
 def find_parts(path: Paths) -> list[Path]:
     """List a recording's files. Only a WAV recording can have more than one."""
     parts = [Path(p).expanduser() for p in ([path] if isinstance(path, str | Path) else path)]
+    if parts and parts[0].exists() and parts[0].name.lower().endswith(MNE_SUFFIXES):
+        raise InputError(
+            f"{parts[0]} is in a format that MNE reads. In Python, open it with raw = "
+            "mne.io.read_raw(path), and separate it with SpreadICA().fit(raw), as the tutorial "
+            "'Cleaning an EEG' in docs/tutorials.md shows. Or export it as EDF."
+        )
     if len(parts) == 1 and (folder := parts[0]).is_dir() and not (parts := wav_files_in(folder)):
         raise InputError(f"{folder} is a folder with no WAV files. Set data.path to a recording.")
     for part in parts:

@@ -1,6 +1,5 @@
 """What the file formats share: each reads columns, and writes a copy with some of them changed."""
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,8 @@ Indices = NDArray[np.intp]
 class Column:
     """A column of a table, a track of a WAV file or a signal of an EDF file.
 
-    `number` counts from 1, and `values` is NaN wherever the file has no number.
+    `number` counts from 1. `values` is NaN wherever the file has no number, and infinite where
+    it has one that cannot be used.
     """
 
     number: int
@@ -51,27 +51,25 @@ class RecordingFile(ABC):
         self.columns: list[Column] = []
         self.notices: list[str] = []
         self.bad_times: list[tuple[float, float]] = []
-        self._checksum: int | None = None
+        self._version = _version(path)
 
-    def read_bytes(self) -> bytes:
-        """Read the file. Writing a copy reads it again, which saves holding it during the fit."""
-        content = self.path.read_bytes()
-        checksum = zlib.crc32(content)
-        if self._checksum not in (None, checksum):
+    def unchanged_path(self) -> Path:
+        """Return the path. A copy is made from the file itself, which is not held in memory."""
+        if _version(self.path) != self._version:
             raise InputError(f"{self.path} changed during the run. Give the command again.")
-        self._checksum = checksum
-        return content
+        return self.path
 
     def row_numbers(self, rows: Indices) -> Indices:
         """Convert row indices to the numbers that a user sees in the file, counted from 1."""
         return rows + 1
 
     def name_rows(self, rows: Indices) -> str:
-        return counted(self.row_word, self.row_numbers(rows))
+        return name_runs(self.row_word, self.row_numbers(rows))
 
     def check(self, column: Column, rows: Indices) -> None:
         """Raise `InputError` unless `column` has a finite number in each of `rows`."""
-        faulty = rows[~np.isfinite(column.values[rows])]
+        is_finite = np.isfinite(column.values)
+        faulty = rows[:0] if is_finite.all() else rows[~is_finite[rows]]
         if len(faulty):
             raise InputError(
                 f"{self.path}, {self.name_rows(faulty[:1])}, column {column.number} "
@@ -89,10 +87,46 @@ class RecordingFile(ABC):
         """Write a copy whose `channels` hold `samples` in `rows`. Returns notices about it."""
 
 
-def columns_of(samples: Floats) -> Iterator[Floats]:
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def blocks(rows: int, columns: int, cells: int = 2**15) -> Iterator[slice]:
+    """Cut a table's rows into blocks of about so many cells, to work on within the cache."""
+    step = max(cells // max(columns, 1), 1)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def stack(columns: Sequence[Column], rows: Indices) -> Floats:
+    """Gather the columns' values in `rows`, which ascend, into an array (rows, columns)."""
+    table = np.empty((len(rows), len(columns)))
+    for block in blocks(*table.shape, 2**17):
+        chosen = rows[block]
+        is_run = chosen[-1] - chosen[0] == len(chosen) - 1
+        index = slice(chosen[0], chosen[-1] + 1) if is_run else chosen
+        table[block] = np.array([column.values[index] for column in columns]).T
+    return table
+
+
+def columns_of(samples: NDArray[np.number]) -> Iterator[NDArray[np.number]]:
     """Yield a contiguous copy of each column. Eight at a time use the whole of each cache line."""
     for start in range(0, samples.shape[1], 8):
-        yield from np.ascontiguousarray(np.ascontiguousarray(samples[:, start : start + 8]).T)
+        group = samples[:, start : start + 8]
+        copies = [np.empty(len(group), group.dtype) for _ in group.T]
+        for block in blocks(*group.shape):
+            for copy, values in zip(copies, np.ascontiguousarray(group[block]).T, strict=True):
+                copy[block] = values
+        yield from copies
+
+
+def put(table: NDArray[np.number], channels: Sequence[Column], rows: Indices, new: Floats) -> None:
+    """Set the `channels` of a table with all of a file's columns to `new` values in `rows`."""
+    indices = [channel.number - 1 for channel in channels]
+    for block in blocks(*new.shape):
+        part = table[rows[block]]
+        part[:, indices] = new[block] if table.dtype.kind == "f" else new[block].round()
+        table[rows[block]] = part
 
 
 def require_within_limits(path: Path, rows: int, columns: int) -> None:
@@ -134,6 +168,17 @@ def counted(noun: str, items: Iterable[object]) -> str:
     """
     items = list(items)
     return f"{noun}{'s' if len(items) > 1 else ''} {listed(items)}"
+
+
+def name_runs(noun: str, numbers: Indices) -> str:
+    """Like `counted`, for ascending numbers, with runs of three or more as ranges.
+
+    >>> name_runs("line", np.array([1, 2, 3, 7, 8]))
+    'lines 1–3, 7 and 8'
+    """
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    items = [item for run in runs for item in ([f"{run[0]}–{run[-1]}"] if len(run) > 2 else run)]
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {listed(items)}"
 
 
 def printable(name: str) -> str:

@@ -1,11 +1,14 @@
 """Delimited text, as spreadsheets and instruments write it."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from bs4 import UnicodeDammit
 
 from spreadlab.errors import InputError
@@ -15,261 +18,302 @@ from spreadlab.recordings.formats import (
     Floats,
     Indices,
     RecordingFile,
+    blocks,
+    name_runs,
     numbers,
     printable,
     require_within_limits,
+    stack,
 )
-from spreadlab.recordings.formats.layout import Row, find_layout, split_rows
+from spreadlab.recordings.formats.layout import CELL, Layout, Lines, split
 
 ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # for a file with no byte-order mark
-LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
-MAX_LINES = 2**24
-ROWS_AT_ONCE = 2000
-CELLS_TO_INSPECT = 1000
-LEAST_SHARE_OF_NUMBERS = 0.1  # a column with fewer numbers for each word is text
+MAX_LINES_IN_CELL = 50
+FOOTER_LINES = 10  # in which a summary may look just like samples
+CHUNK = 2**18  # characters, whose numbers fit in the cache
+CELLS_AT_ONCE = 2**20
+PLAIN: dict[str, Any] = {"index_col": False, "skipinitialspace": True, "low_memory": False}
+if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+    PLAIN["float_precision"] = "round_trip"  # or the last bit can be wrong
+SWAP_MARKS = bytes.maketrans(b".,", b",.")
 # Output gets more decimals than the input, or a correction below half its last digit would be lost.
 EXTRA_DECIMALS = 2
-STATED_RATE = re.compile(
-    r"\b(?:(?:sampl\w*[ _]?)?(?:rate|frequency)|fs)\b(?: ?[(\[]Hz[)\]])?[\"\s:=,;]+"
-    r"(\d+(?:\.\d+)?) ?(k?Hz)?[\"\s,;]*$",
+# A line in which a cell begins with a quotation mark that is not closed.
+OPEN_QUOTE = re.compile(rb'(?:[^"]++|(?<=[^,;|\t ])"|"(?:[^"]++|"")*+")*+"')
+STATED_TIMING = re.compile(
+    r"(?:^\W*|(?P<of>(?<![a-z])sampl(?:e|ing)[ _]?)|\b(?=fs|srate|sfreq))"
+    r"(?P<what>rate|freq(?:uency)?|interval|period|fs|srate|sfreq)"
+    r"[ _]?(?:[(\[]?(?P<named>k?Hz|m?s)[)\]]?)?[\"\t :=,;|]+"
+    r"(?P<value>\d[\d.,]*?(?:e[-+]?\d+)?) ?(?P<unit>k?Hz|m?s)?(?=[\"\s,;|]*$|[,;|]? +[a-z(])",
     re.I | re.M,
 )
 
 
 class DelimitedFile(RecordingFile):
-    """A table in a text file. `decimal` is "point" or "comma", if its decimal mark is ambiguous."""
+    """A table in a text file.
+
+    `decimal` is "point" or "comma", and `skip_rows` counts the lines above the header. Both are
+    found from the file unless they are given.
+    """
 
     row_word = "line"
 
     def __init__(self, path: Path, decimal: str | None = None, skip_rows: int | None = None):
         super().__init__(path)
-        self._lines, self._byte_order_mark, self._encoding = _read_lines(path)
-        self._layout = layout = find_layout(
-            path, ["\n"] * (skip_rows or 0) + self._lines[skip_rows:]
-        )
-        self.notices += layout.notices
-        texts = self._read_columns()
-        self._marks, self._doubts = self._choose_marks(texts, numbers.MARKS.get(decimal or ""))
-        self._decimals = []
-        rate = _stated_rate("".join(self._lines[: layout.start]))
-        for index, (text, mark) in enumerate(zip(texts, self._marks, strict=True)):
-            cells = text.split("\0")
-            values = numbers.to_floats(cells, mark)
-            unread = np.flatnonzero(np.isnan(values))
-            words = sum(cells[row].lower() not in numbers.MISSING for row in unread)
-            is_text = len(cells) - len(unread) < LEAST_SHARE_OF_NUMBERS * words
-            name = layout.names[index] if index < len(layout.names) else ""
-            self.columns.append(Column(index + 1, values, name, rate=rate, is_text=is_text))
-            some = cells[:: 1 + len(cells) // CELLS_TO_INSPECT]
-            self._decimals.append(numbers.count_decimals(some, mark))
-        self._drop_totals()
-        self._refuse_second_table()
+        self._byte_order_mark, self._encoding = _find_encoding(path)
+        lines = Lines(path, self._read_chunks())
+        layout = Layout(path, lines, skip_rows)
+        self._delimiter, self._width = layout.delimiter, layout.width
+        if layout.header is not None and numbers.is_number(layout.names[layout.numeric[-1]]):
+            self.notices.append(f"Took row {layout.header + 1} for the header, numbers and all.")
+        # In a table of whole numbers, only a few rows may show what a mark means.
+        marked = chain(islice(lines.having("."), 30), islice(lines.having(","), 30))
+        rows = [layout.cells(line) for line in marked if line >= layout.start]
+        rows = [row for row in rows if len(row) >= layout.width]
+        rows = layout.examples + [row for row in rows if row not in layout.examples]
+        examples = [[row[i] for row in rows if i < len(row)] for i in range(len(layout.names))]
+        given = numbers.MARKS.get(decimal or "")
+        self._notations, notices = numbers.find_notations(examples, layout.numeric, given)
+        self.notices += notices
 
-    def _read_columns(self) -> list[str]:
-        """Read each column as one string of NUL-separated cells, for a tenth of a list's memory."""
-        layout = self._layout
-        rows = split_rows(self.path, self._lines, layout.delimiter, layout.start, layout.end)
-        width = max(layout.width, len(layout.names))
-        pieces: list[list[str]] = [[] for _ in range(width)]
-        spans: list[tuple[int, int]] = []
-        while batch := list(islice(rows, ROWS_AT_ONCE)):
-            spans += [(row.start, row.end) for row in batch]
-            table = [row.cells if len(row.cells) == width else self._pad(row) for row in batch]
-            for piece, cells in zip(pieces, zip(*table, strict=True), strict=True):
-                piece.append("\0".join(cells))
-        self._spans = np.array(spans)
-        require_within_limits(self.path, len(spans), width)
-        texts = ["\0".join(pieces.pop(0)) for _ in range(width)]
+        # A column with nine words to each number is text, and is not parsed.
+        is_text = [
+            index not in layout.numeric
+            and sum(map(numbers.is_word, cells)) > max(9 * sum(map(numbers.is_number, cells)), 1)
+            for index, cells in enumerate(examples)
+        ]
+        values = self._read_values(layout, is_text)
+        rate = _stated_rate(b"".join(lines.take(np.arange(layout.start))).decode())
+        for index, column in enumerate(values):
+            name, unit = layout.names[index], layout.units[index]
+            self.columns.append(Column(index + 1, column, name, unit, rate, is_text[index]))
         # A delimiter at the end of every line makes a last column with neither a name nor values.
-        while len(texts) > max(len(layout.names), layout.numeric[-1] + 1) and not texts[-1].strip(
-            "\0"
-        ):
-            texts.pop()
-        return texts
+        while len(self.columns) > layout.numeric[-1] + 1 and _is_blank(self.columns[-1]):
+            self.columns.pop()
 
-    def _pad(self, row: Row) -> list[str]:
-        """Pad or cut a row to the table's width. Refuse it if its numbers may have shifted."""
-        layout, cells = self._layout, row.cells
-        width, last = max(layout.width, len(layout.names)), layout.numeric[-1]
-        if len(cells) <= last:  # either an event with at most its time, or a row that lost a value
-            is_labelled = 0 in layout.numeric and numbers.is_word(cells[0])
-            is_shifted = not is_labelled and any(map(numbers.is_number, cells[1:]))
-            cells = cells[:1]
-        else:
-            is_shifted = len(cells) > width and any(map(numbers.is_number, cells[last + 1 :]))
-        if is_shifted:
-            raise InputError(
-                f"{self.path}, line {row.start + 1} has {len(row.cells)} values, but most lines "
-                f"have {layout.width}. Mend the line, or remove it."
-            )
-        return (cells + width * [""])[:width]
+    def _read_chunks(self) -> Iterator[list[bytes]]:
+        """Yield the lines in UTF-8, with their endings, some at a time.
 
-    def _choose_marks(
-        self, texts: list[str], given: str | None
-    ) -> tuple[list[str], dict[int, str]]:
-        """Return each column's decimal mark, and any ambiguous marks by column number.
-
-        A column that has no evidence of its own follows the others, if they agree.
+        A line is joined to those that continue a quoted cell, and they are left empty.
         """
-        if given:
-            return len(texts) * [given], {}
-        evident = [
-            numbers.evident_mark(cell[0] for cell in re.finditer("[^\0]+", text))
-            if "." in text or "," in text
-            else None
-            for text in texts
-        ]
-        seen = {mark for mark in evident if mark}
-        if len(seen) == 1:
-            return len(texts) * [*seen], {}
+        with self.unchanged_path().open(encoding=self._encoding, newline="") as file:
+            file.read(bool(self._byte_order_mark))
+            while text := file.read(CHUNK) + file.readline():
+                has_quotes = '"' in text
+                for _ in range(MAX_LINES_IN_CELL):  # do not end inside a cell
+                    if not has_quotes or not text.count('"') % 2:
+                        break
+                    text += file.readline()
+                lines = text.encode().splitlines(keepends=True)
+                for first in range(len(lines)) if has_quotes else ():
+                    _join_quoted(lines, first)
+                yield lines
 
-        usual = "."
-        doubts: dict[int, str] = {}
-        for mark in ".,":
-            counts = {
-                number: numbers.count_doubtful(text.split("\0"), mark)
-                for number, (text, known) in enumerate(zip(texts, evident, strict=True), start=1)
-                if not known and mark in text
-            }
-            grouped, bare = np.sum([(0, 0), *counts.values()], axis=0)
-            if not grouped or (mark == "." and self._layout.delimiter == ","):
+    def _read_values(self, layout: Layout, is_text: list[bool]) -> Floats:
+        """Parse the samples in blocks, and ask the layout about each line that is not as usual."""
+        body = layout.lines.filled[layout.lines.filled >= layout.start]
+        require_within_limits(self.path, len(body), len(is_text))
+        values = np.full((len(is_text), len(body)), np.nan)
+        is_sample = np.ones(len(body), bool)
+        parsed = [index for index, flag in enumerate(is_text) if not flag]
+        for block in blocks(len(body), len(values), CELLS_AT_ONCE):
+            texts = layout.lines.take(body[block])
+            content = b"".join(texts)
+            if b'"' in content:  # a stray quotation mark would make pandas join lines
+                content = b"".join(t.replace(b'"', b"'") if _is_open(t) else t for t in texts)
+            for index, column in zip(parsed, self._parse(content, parsed), strict=True):
+                values[index, block] = column
+            is_unusual = _count_cells(content, texts, self._delimiter) != layout.width
+            is_unusual |= np.isnan(values[layout.numeric, block]).any(axis=0)
+            if layout.is_stamped and 0 not in layout.numeric:
+                is_unusual |= [not text.lstrip(b' "')[:1].isdigit() for text in texts]
+            is_unusual[-FOOTER_LINES:] = True
+            for row in block.start + np.flatnonzero(is_unusual):
+                is_sample[row] = layout.holds_samples(int(body[row]), row == len(body) - 1)
+        is_sample[-1:] &= not _ends_in_totals([values[index] for index in layout.numeric])
+
+        others = [n for n in body[~is_sample] if any(layout.cells(n)) and not layout.is_comment(n)]
+        if skipped := layout.skipped + others:
+            named = name_runs("line", np.array(skipped) + 1)
+            self.notices.append(f"Skipped {named}, as no whole row of samples.")
+        self._lines = body[is_sample]
+        return values if is_sample.all() else values.compress(is_sample, axis=1)
+
+    def _parse(self, content: bytes, indices: list[int]) -> Iterator[Floats]:
+        """Yield the values in these columns. pandas reads plain numbers, and leaves the rest."""
+        marks = [self._notations[index].mark for index in indices]
+        mark = max(".,", key=marks.count)
+        swap = SWAP_MARKS if mark == "," else None
+        delimiter = self._delimiter.encode()
+        header = delimiter.join(b"%d" % index for index in range(len(self._notations))) + b"\n"
+        content = header + content
+        own = [index for index in indices if not self._notations[index].is_plain(mark)]
+        table = pd.read_csv(
+            io.BytesIO(content.translate(swap) if swap else content),
+            sep=r"\s+" if delimiter == b" " else delimiter.translate(swap).decode(),
+            usecols=indices,
+            dtype={str(index): str for index in own} or None,
+            **PLAIN,
+        )
+        for index, (_, column) in zip(indices, table.items(), strict=True):
+            if column.dtype.kind in "iuf":
+                yield column.to_numpy()
                 continue
-            if min(grouped, bare) >= numbers.LEAST_GROUPED:
-                usual = numbers.OTHER_MARK[mark]
-                self.notices.append(f"Read numbers like 1{mark}040 as thousands, like 1040.")
-            elif bare or mark == ",":
-                doubts |= {number: mark for number, (count, _) in counts.items() if count}
-            elif self._layout.delimiter == ";":
-                self.notices.append(
-                    "Read numbers like 1.040 as decimals. If they are thousands, set "
-                    "data.decimal=comma."
-                )
-        return [mark or usual for mark in evident], doubts
-
-    def _drop_totals(self) -> None:
-        """Blank a last row that is the sum of those above it, whatever its label."""
-        sums = [
-            (column.values[-1], np.nansum(column.values[:-1]))
-            for column in self.columns
-            if np.isfinite(column.values[-1])
-        ]
-        if len(self._spans) > 10 and len(sums) > 1 and all(total for total, _ in sums):
-            totals, expected = np.transpose(sums)
-            if np.allclose(totals, expected, rtol=1e-6, atol=0):
-                for column in self.columns:
-                    column.values[-1] = np.nan
-
-    def _refuse_second_table(self) -> None:
-        """Refuse a second, different header: the columns below it would mean something else."""
-        layout = self._layout
-        above = {line.strip() for line in self._lines[: layout.start]}
-        is_blank = [np.isnan(c.values) for c in self.columns if c.number - 1 in layout.numeric]
-        for row in np.flatnonzero(np.logical_and.reduce(is_blank)).tolist():
-            cells = self._cells(row)
-            words = {c for i, c in enumerate(cells) if i in layout.numeric and numbers.is_word(c)}
-            is_sentence = layout.delimiter == " " and words.isdisjoint(layout.names)
-            is_header = len(words) == len(layout.numeric) > 1 and not is_sentence
-            if is_header and self._lines[self._spans[row, 0]].strip() not in above:
-                raise InputError(
-                    f"{self.path}, line {self._spans[row, 0] + 1} begins a second table, with "
-                    "another header. Save each table as a file of its own."
-                )
+            codes, cells = pd.factorize(column)  # a missing cell gets −1
+            texts = (str(cell).encode().translate(swap).decode().strip() for cell in cells.tolist())
+            yield np.array([*map(self._notations[index].parse, texts), np.nan])[codes]
 
     def row_numbers(self, rows: Indices) -> Indices:
-        return self._spans[rows, 0] + 1
-
-    def check(self, column: Column, rows: Indices) -> None:
-        if mark := self._doubts.get(column.number):
-            cells = ((row, self._cell(column, row)) for row in rows)
-            for row, cell in cells:
-                if numbers.GROUPED[mark].fullmatch(cell):
-                    raise InputError(
-                        f"{self.path}, line {self._spans[row, 0] + 1}, column {column.number} "
-                        f"holds {cell!r}, in which {mark!r} could mark decimals or thousands. Name "
-                        "the file's decimal mark: data.decimal=point or data.decimal=comma."
-                    )
-        super().check(column, rows)
+        return self._lines[rows] + 1
 
     def describe_fault(self, column: Column, row: int) -> str:
-        cell = self._cell(column, row)
+        line = self._lines[row]
+        text = next(islice(chain.from_iterable(self._read_chunks()), line, None))
+        cells = split(text.decode(), self._delimiter)
+        cell = "".join(cells[column.number - 1 : column.number])
         if cell.lower() in numbers.MISSING:
             return "has a missing value. Fill it in, remove the row"
-        mark = "point" if self._marks[column.number - 1] == "." else "comma"
-        kind = f"a number with a decimal {mark}" if numbers.is_number(cell) else "a finite number"
-        return f"holds {printable(cell)[:30]!r}, which is not {kind}. Mend it, remove the row"
-
-    def _cells(self, row: int) -> list[str]:
-        lines = self._lines[slice(*self._spans[row])]
-        return next(split_rows(self.path, lines, self._layout.delimiter, 0, len(lines))).cells
-
-    def _cell(self, column: Column, row: int) -> str:
-        cells = self._cells(row)
-        return cells[column.number - 1] if column.number <= len(cells) else ""
+        holds = f"holds {printable(cell)[:30]!r}"
+        choose = "Name the file's decimal mark, data.decimal=point or data.decimal=comma"
+        if mark := numbers.ambiguous_mark(cell):
+            return f"{holds}, in which {mark!r} could mark decimals or thousands. {choose}"
+        if numbers.is_number(cell) and np.isinf(self._notations[column.number - 1].parse(cell)):
+            name = "point" if self._notations[column.number - 1].mark == "." else "comma"
+            return f"{holds}, which is not a number with a decimal {name}. {choose}, mend the cell"
+        skip = f", skip it with data.skip_rows={line + 1}" if row == 0 else ""
+        return f"{holds}, which is not a finite number. Mend it, remove the row{skip}"
 
     def write(
         self, target: Path, channels: Sequence[Column], rows: Indices, samples: Floats
     ) -> list[str]:
-        """Write a copy in which only the channels' numbers change, and no other character."""
+        """Write a copy in which only the channels' numbers change."""
+        decimals = np.zeros(len(channels), np.int64)
+        is_changed = np.zeros(len(rows), bool)
+        has_changed = np.zeros(len(channels), bool)
+        for block in blocks(len(rows), len(channels), 2**17):
+            old = stack(channels, rows[block])
+            differs = old != samples[block]
+            is_changed[block] = differs.any(axis=1)
+            has_changed |= differs.any(axis=0)
+            numbers.raise_decimals(decimals, old[is_changed[block]])
+        decimals += EXTRA_DECIMALS
+        decimals += decimals == 3  # three could be read as a group of thousands
+        order = sorted(np.flatnonzero(has_changed), key=lambda place: channels[place].number)
+        indices = [channels[place].number - 1 for place in order]
+        changed, start = np.flatnonzero(is_changed), 0
+        places = self._lines[rows[changed]]
         with atomic_write(target) as file:
             file.write(self._byte_order_mark)
-            for line in self._rewrite(channels, rows, samples):
-                file.write(line.encode(self._encoding))
+            for lines in self._read_chunks():
+                block = slice(*np.searchsorted(places, [start, start + len(lines)]))
+                if len(new := samples[changed[block]].take(order, axis=1)):
+                    texts = numbers.format_rows(new, decimals[order])
+                    self._replace(lines, (places[block] - start).tolist(), indices, texts)
+                file.write(b"".join(lines).decode().encode(self._encoding))
+                start += len(lines)
         return []
 
-    def _rewrite(self, channels: Sequence[Column], rows: Indices, samples: Floats) -> Iterator[str]:
-        delimiter = self._layout.delimiter
-        indices = [channel.number - 1 for channel in channels]
-        decimals = [self._decimals[index] + EXTRA_DECIMALS for index in indices]
-        # Never write three decimals, which could be read as a group of thousands.
-        form = " ".join(f"%.{4 if count == 3 else count}f" for count in decimals)
-        with_comma = [place for place, index in enumerate(indices) if self._marks[index] == ","]
-        # The csv module cannot give cells back with their own quotes and padding.
-        spaced = delimiter == " "
-        raw_cell = re.compile(
-            r'[ \t]*(?:"(?:[^"]|"")*"|[^ \t])[^ \t]*[ \t]*'
-            if spaced
-            else rf'(?:^|[{delimiter}])((?: *"(?:[^"]|"")*")?[^{delimiter}]*)'
-        )
-        done = 0
-        for row, (start, end), values in zip(
-            rows, self._spans[rows].tolist(), samples, strict=True
-        ):
-            if all(c.values[row] == value for c, value in zip(channels, values, strict=True)):
+    def _replace(
+        self, lines: list[bytes], changed: list[int], indices: list[int], texts: bytes
+    ) -> None:
+        """Put `texts`, which are lines of CSV, in the cells `indices` of the `changed` lines."""
+        marks = [self._notations[index].mark for index in indices]
+        first, after = indices[0], self._width - 1 - indices[-1]
+        # Adjacent channels in a line with no quotation marks can be replaced in one piece.
+        gap = self._delimiter.encode()
+        gap += b" " if gap != b" " and gap + b" " in lines[changed[0]] else b""
+        is_run = first + len(indices) + after == self._width and len(set(marks)) == 1
+        is_run &= marks[0] != self._delimiter
+        run = texts.translate(bytes.maketrans(b",.", gap[:1] + marks[0].encode()))
+        run = run.replace(gap[:1], gap) if gap[1:] else run
+        pieces = zip(changed, run.split(b"\n"), strict=False)
+        rows: list[bytes] = []
+        for place, (number, piece) in enumerate(pieces):
+            line = lines[number]
+            is_plain = gap != b" " or len(line.split()) == self._width
+            if is_run and is_plain and line.count(gap) == self._width - 1 and b'"' not in line:
+                start = len(line) - len(line.split(gap, first)[-1])
+                end = len(line.rsplit(gap, after)[0] if after else line.rstrip())
+                lines[number] = line[:start] + piece + line[end:]
                 continue
-            yield from self._lines[done:start]
-            line, done = "".join(self._lines[start:end]), end
-            cells = raw_cell.findall(line) if spaced or '"' in line else line.split(delimiter)
-            texts = (form % tuple(values.tolist())).split(" ")
-            for place in with_comma:
-                needs_quotes = delimiter == "," and '"' not in cells[indices[place]]
-                text = texts[place].replace(".", ",")
-                texts[place] = f'"{text}"' if needs_quotes else text
-            for index, text in zip(indices, texts, strict=True):
-                cells[index] = cells[index].replace(cells[index].strip(' "\t\r\n'), text)
-            yield ("" if spaced else delimiter).join(cells)
-        yield from self._lines[done:]
+            rows = rows or texts.split(b"\n")
+            cells = CELL[self._delimiter].findall(line.decode())
+            for index, mark, text in zip(
+                indices, marks, rows[place].decode().split(","), strict=True
+            ):
+                text = text.replace(".", mark)
+                if mark == self._delimiter and '"' not in cells[index]:
+                    text = f'"{text}"'
+                cells[index] = cells[index].replace(cells[index].strip().strip('" '), text)
+            lines[number] = self._delimiter.strip(" ").join(cells).encode()
 
 
-def _read_lines(path: Path) -> tuple[list[str], bytes, str]:
-    """Return the file's lines with their endings, its byte-order mark if any, and its encoding."""
+def _find_encoding(path: Path) -> tuple[bytes, str]:
+    """Return a file's byte-order mark, if any, and its encoding. Refuse one that is no table."""
     content = path.read_bytes()
-    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
-        raise InputError(f"{path} is over the limit of {MAX_LINES:,} lines. Use a part of it.")
     decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
     text = decoded.unicode_markup or ""
-    if "\0" in text:
-        line = len(LINE.findall(text, 0, text.index("\0") + 1))
+    if (nul := text.find("\0")) >= 0:
         raise InputError(
-            f"{path} is not delimited text: line {line} has a NUL character. Remove that, or "
-            "export the recording as .csv, .edf, .bdf, .wav or .npy."
+            f"{path} is not delimited text: line {len(text[: nul + 1].encode().splitlines())} has "
+            "a NUL character. Remove that, or export the recording as .csv, .edf, .wav or .npy."
         )
     mark = content[: len(content) - len(decoded.detector.markup)]
-    return LINE.findall(text), mark, decoded.original_encoding or "utf-8"
+    return mark, decoded.original_encoding or "utf-8"
+
+
+def _count_cells(content: bytes, lines: list[bytes], delimiter: str) -> Indices:
+    """Count the cells in each line of `content`, without regard to quotation marks."""
+    codes = np.frombuffer(content, np.uint8)
+    if delimiter == " ":
+        is_break = np.r_[(codes[1:] <= 32) & (codes[:-1] > 32), codes[-1] > 32]
+    else:
+        is_break = codes == ord(delimiter)
+    starts = np.cumsum([0, *map(len, lines[:-1])])
+    return np.add.reduceat(is_break.view(np.uint8), starts, dtype=np.uint16) + (delimiter != " ")
+
+
+def _is_open(line: bytes) -> bool:
+    return b'"' in line and bool(OPEN_QUOTE.match(line))
+
+
+def _join_quoted(lines: list[bytes], first: int) -> None:
+    """Join the lines of a quoted cell, unless they are rows of numbers after a stray quote."""
+    reach = MAX_LINES_IN_CELL if _is_open(lines[first]) else 0
+    for last in range(first + 1, min(first + reach, len(lines))):
+        inside = re.split(r"[,;|\t]| (?=[-\d])", lines[last].partition(b'"')[0].decode())
+        if sum(numbers.is_number(cell.strip()) for cell in inside) > 1:
+            return
+        if lines[last].count(b'"') % 2:
+            joined = b"".join(lines[first : last + 1])
+            lines[first : last + 1] = [joined, *(last - first) * [b""]]
+            return
+
+
+def _is_blank(column: Column) -> bool:
+    return not column.name and not column.is_text and bool(np.isnan(column.values).all())
+
+
+def _ends_in_totals(columns: list[Floats]) -> bool:
+    """Whether the last row is the sum of those above it, whatever its label."""
+    filled = [column for column in columns if len(column) > 10 and np.isfinite(column[-1])]
+    is_total = (c[-1] and np.isclose(c[-1], np.nansum(c[:-1]), rtol=1e-6, atol=0) for c in filled)
+    return len(filled) > 1 and all(is_total)
 
 
 def _stated_rate(preamble: str) -> float | None:
-    """Read the sampling rate in Hz from a line like "%Sample Rate = 250 Hz" above the table."""
-    for match in STATED_RATE.finditer(preamble):
-        if match[0].lower().startswith(("sampl", "fs")) or re.match(r"rate.*hz", match[0], re.I):
-            return float(match[1]) * (1000 if (match[2] or "").lower() == "khz" else 1) or None
+    """Read the rate in Hz from a line like "%Sample Rate = 250 Hz" or "Interval= 4 ms"."""
+    for match in STATED_TIMING.finditer(preamble.replace("\r", "\n")):
+        what, unit = match["what"].lower(), (match["unit"] or match["named"] or "").lower()
+        text = match["value"]
+        is_doubtful = numbers.ambiguous_mark(text) and unit in ("", "hz")
+        value = np.nan if is_doubtful else numbers.Notation("," if "," in text else ".").parse(text)
+        if not 0 < value < np.inf:
+            continue
+        if what in ("interval", "period"):
+            if unit in ("s", "ms") and (match["of"] or what == "interval"):
+                return (1000 if unit == "ms" else 1) / value
+        # A bare "Frequency" may be a stimulus's, and a bare "Rate" without Hz a heart's.
+        elif match["of"] or what in ("fs", "srate", "sfreq") or (what == "rate" and "hz" in unit):
+            return value * (1000 if unit == "khz" else 1)
     return None

@@ -57,7 +57,7 @@ class EdfFile(RecordingFile):
 
     def __init__(self, path: Path):
         super().__init__(path)
-        content = self.read_bytes()
+        content = self.unchanged_path().read_bytes()
         self._width = 3 if content.startswith(BDF_MARK[:1]) else 2
         try:
             promised, duration = int(_number(content[236:244])), _number(content[244:252])
@@ -150,7 +150,7 @@ class EdfFile(RecordingFile):
     def write(
         self, target: Path, channels: Sequence[Column], rows: Indices, samples: Floats
     ) -> list[str]:
-        content, widened = bytearray(self.read_bytes()), []
+        content, widened = bytearray(self.unchanged_path().read_bytes()), []
         for channel, values in zip(channels, columns_of(samples), strict=True):
             signal = self._signals[channel.number - 1]
             low, high, least, most = self._ranges(signal)

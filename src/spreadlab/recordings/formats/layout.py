@@ -1,381 +1,348 @@
-"""Finding the table in a text file: its delimiter, its rows and the names of its columns."""
+"""Finding the table in a text file: its delimiter, its header, and which lines hold samples.
 
-import csv
+Lines from all over the file show what a row of samples looks like. Every other line is a note: a
+title, a setting, an event or a summary. The header is the note above the samples that best names
+their columns.
+"""
+
+import io
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, takewhile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from statistics import mode
 
 import numpy as np
 
 from spreadlab.errors import InputError
-from spreadlab.recordings.channels import CLOCK_NAME, MARKER_NAME
-from spreadlab.recordings.formats import counted, printable, require_within_limits
-from spreadlab.recordings.formats.numbers import is_number, is_word, to_float
-
-if TYPE_CHECKING:
-    from _csv import Reader
+from spreadlab.recordings.channels import CLOCK_NAME, MARKER_NAME, is_unit, unit_in_name
+from spreadlab.recordings.formats import Indices, printable, require_within_limits
+from spreadlab.recordings.formats.numbers import Notation, is_number, is_word
 
 DELIMITERS = "\t;,| "  # the last stands for any run of spaces and tabs
-LINES_TO_INSPECT = 200
-ROWS_ABOVE_HEADER = 20  # the most rows of numbers that are taken for an instrument's settings
-# A comment's start. It does not match a spreadsheet's #N/A or #DIV/0!, or a label such as #12.
-COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|[-+.]?\d)|%|//)[#%/ ]*")
-UNIT = re.compile(
-    r"[\[(].*[\])]|([\d.]+ )?[pnuµμmk]?(V|A|T|s|sec|g|Hz|Pa|m|N)(/s.?)?"
-    r"|%|°C?|deg|counts?|a\.u\.|units?|-|"
-)
-QUOTED_LABEL = re.compile(r'"[^"]*"[^"]+\d')
+QUOTED = r'"(?:[^"]|"")*"'
+# A cell, with its quotation marks and padding.
+CELL = {d: re.compile(rf"(?:^|[{d}])((?: *{QUOTED})?[^{d}]*)") for d in DELIMITERS}
+CELL[" "] = re.compile(rf"[ \t]*(?:{QUOTED}|[^ \t\r\n])[^ \t]*(?:[ \t\r\n]*$)?")
+STRETCHES, STRETCH = 12, 10  # so many stretches of so many lines show what samples look like
+MAX_LINES = 2**24
+MAX_SETTINGS = 3  # the most rows of bare numbers that are taken for an instrument's settings
+# A comment's start. It does not match a spreadsheet's #N/A or #DIV/0!.
+COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//)[#%/ ]*")
+DIGIT = re.compile(r"[-+.]?\d")
 SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|median|std|sd|min|max|count):?", re.I)
 
 
-@dataclass(frozen=True)
-class Row:
-    """The cells of lines[start:end], stripped. Only a quoted cell can span several lines."""
-
-    start: int
-    end: int
-    cells: list[str]
+def split(line: str, delimiter: str) -> list[str]:
+    """Split a line into cells, without their padding and quotation marks."""
+    cells = map(str.strip, CELL[delimiter].findall(line))
+    return [c[1:-1].replace('""', '"').strip() if c[:1] == c[-1:] == '"' else c for c in cells]
 
 
-@dataclass(frozen=True)
+class Lines:
+    """Lines in one buffer, which unlike a list gives its memory back. `filled` are not blank."""
+
+    def __init__(self, path: Path, chunks: Iterable[list[bytes]]):
+        content, lengths, is_blank = io.BytesIO(), [0], list[bool]()
+        for lines in chunks:
+            content.writelines(lines)
+            lengths += map(len, lines)
+            is_blank += map(bytes.isspace, lines)
+            if len(is_blank) > MAX_LINES:
+                raise InputError(f"{path} is over the limit of {MAX_LINES:,} lines. Use a part.")
+        self._content, self._starts = content.getvalue(), np.cumsum(lengths)
+        self.filled = np.flatnonzero(np.diff(self._starts) * np.logical_not(is_blank))
+
+    def __getitem__(self, line: int) -> bytes:
+        return self._content[self._starts[line] : self._starts[line + 1]]
+
+    def take(self, lines: Indices) -> list[bytes]:
+        ends = zip(self._starts[lines].tolist(), self._starts[lines + 1].tolist(), strict=True)
+        return [self._content[start:end] for start, end in ends]
+
+    def having(self, mark: str, count: int = 1) -> Iterator[int]:
+        """Yield the lines that have a mark at least `count` times."""
+        lines = self.filled.tolist() if mark.encode() in self._content else []
+        return (line for line in lines if self[line].count(mark.encode()) >= count)
+
+
 class Layout:
-    """The table is lines[start:end]. `numeric` indexes the columns that usually hold numbers."""
+    """Where the table is in `lines`, whose first `skip_rows` are known to be above its header.
 
-    delimiter: str
-    start: int
-    end: int
-    names: list[str]
-    numeric: list[int]
-    width: int
-    notices: list[str]
+    The samples begin at `start`, and most have `width` cells, with numbers in those that `numeric`
+    indexes. `examples` are the cells of some of them. `names` and `units` cover every column.
+    """
 
+    def __init__(self, path: Path, lines: Lines, skip_rows: int | None = None):
+        self.path, self.lines, self._top = path, lines, skip_rows or 0
+        self._filled = lines.filled[lines.filled >= self._top]
+        self._study_samples()
+        self.start, is_numbered = self._find_start()
+        above = [line for line in range(self._top, self.start) if any(self.cells(line))]
+        self._head = {line: self._align(line) for line in above}
+        self.header = above[-1] if is_numbered else self._find_header(skip_rows is not None)
+        names = [] if self.header is None else self._head[self.header]
+        names = _padded(names, max(self.width, len(names)))
+        self.names = [printable(re.sub(r"^'(.*)'$", r"\1", name)) for name in names]
+        self.units = [unit_in_name(name) for name in self.names]
+        notes = [line for line in above if line != self.header and not self.is_comment(line)]
+        for row in filter(self._are_units, map(self._head.__getitem__, notes)):
+            self.units = [printable(cell.strip("()[]*-")) for cell in _padded(row, len(names))]
+        self.skipped = [line for line in notes if any(map(DIGIT.match, self.cells(line)))]
+        bare = [line for line in self.skipped if not any(map(is_word, self.cells(line)))]
+        if len(bare) > MAX_SETTINGS:
+            raise self._wrong_width(bare[0])
 
-def split_rows(
-    path: Path, lines: Sequence[str], delimiter: str, start: int, end: int
-) -> Iterator[Row]:
-    """Yield the rows of lines[start:end], skipping comments and empty rows."""
-    reader = _reader(("" if COMMENT.match(x) else x for x in islice(lines, start, end)), delimiter)
-    first = start
-    try:
-        for cells in reader:
-            row = Row(first, start + reader.line_num, list(map(str.strip, cells)))
-            if row.end > first + 1 and _has_swallowed_a_row(lines[first + 1 : row.end], delimiter):
-                raise csv.Error
-            if any(row.cells):
-                yield row
-            first = row.end
-    except csv.Error:
-        raise InputError(
-            f"{path}, line {first + 1} has a quotation mark that is not closed, or a cell that is "
-            "far too long. Mend that line."
-        ) from None
+    def cells(self, line: int) -> list[str]:
+        return split(self.lines[line].decode(), self.delimiter) or [""]
 
+    def _held(self, cells: Sequence[str]) -> list[str]:
+        """Return the cells in which samples have their numbers."""
+        return [cells[index] for index in self.numeric if index < len(cells)]
 
-def split_line(line: str, delimiter: str) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(_reader([line], delimiter))]
-    except csv.Error:  # `split_rows` names the line
+    def _study_samples(self) -> None:
+        """Find the delimiter that makes the most text into numbers, and the rows' usual form."""
+        count = len(self._filled)
+        starts = np.linspace(0, max(count - STRETCH, 0), STRETCHES).astype(int)
+        chosen = np.unique(starts[:, None] + np.arange(min(STRETCH, count)))
+        texts = [line.decode() for line in self.lines.take(self._filled[chosen])]
+        scores = {d: sum(_score(text[:200], d) for text in texts) for d in DELIMITERS}
+        # Spaces can score slightly higher than the true delimiter, by finding numbers in a title.
+        self.delimiter = next(d for d in DELIMITERS if scores[d] >= 0.9 * max(scores.values()))
+        rows = [split(text, self.delimiter) for text in texts]
+        require_within_limits(self.path, count, mode([*map(len, rows), 0]))
+        found = [[index for index, cell in enumerate(row) if is_number(cell)] for row in rows]
+        if not (counts := sorted(filter(None, map(len, found)))):
+            raise InputError(f"{self.path} holds no rows of numbers from line {self._top + 1} on.")
+        full = [n for n in range(len(rows)) if 2 * len(found[n]) > counts[3 * len(counts) // 4]]
+        self.width = mode(len(rows[n]) for n in reversed(full))
+        full = [n for n in full if len(rows[n]) == self.width]
+        self.examples = [rows[n] for n in full]
+        held = Counter(index for n in full for index in found[n])
+        self.numeric = sorted(i for i in held if 2 * held[i] >= len(full)) or sorted(held)
+        self._filled_width = mode(map(_filled_width, self.examples))
+        self._is_quoted = all(re.match(rf'{QUOTED}[^"]+\d', texts[n]) for n in full)
+        # Whether the first column holds times or counts, so that a word there labels a note.
+        is_dated = 2 * sum(row[0][:1].isdigit() for row in self.examples) > len(full)
+        steps = np.diff([_value(row[0]) for row in self.examples])
+        rises = np.sum(steps > 0) > max(1, 4 * np.sum(steps < 0))
+        self.is_stamped = bool(rises) if 0 in self.numeric else is_dated
+
+    def is_comment(self, line: int) -> bool:
+        """Whether a line is a comment, and not a row whose label begins with a sign like #."""
+        if not COMMENT.match(self.lines[line].decode()):
+            return False
+        cells = self.cells(line)
+        is_row = len(cells) == self.width and all(map(is_number, self._held(cells)))
+        return not is_row or 0 in self.numeric or self.is_stamped
+
+    def _is_note(self, line: int) -> bool:
+        """Whether a line is something other than a row of samples, be that whole or faulty."""
+        cells = self.cells(line)
+        held, label = self._held(cells), cells[0]
+        count, is_short = sum(map(is_number, held)), len(held) < len(self.numeric)
+        if not any(cells) or self.is_comment(line):
+            return True
+        if count <= (self.is_stamped and is_number(label)):  # no samples, if perhaps a time
+            return is_short or any(map(is_word, held))
+        if SUMMARY.fullmatch(summary := next(filter(None, cells))):
+            return sum(summary in row for row in self.examples) < 2  # "max" may be a condition
+        if self.is_stamped or not is_word(label):
+            return is_word(label) and label[0].isalpha()
+        if 0 not in self.numeric:  # samples have labels too
+            return is_short and count == 1
+        return not self.numeric[-1] < _filled_width(cells) <= self.width or label[-1] in "=:"
+
+    def _can_begin(self, line: int) -> bool:
+        """Whether a line can be the first samples. A faulty one can, so that it is refused."""
+        held = self._held(cells := self.cells(line))
+        numbers = [cell for cell in held if is_number(cell)]
+        if self._is_note(line) or len(held) < len(self.numeric) or not any(cells[1:] or cells):
+            return False
+        if any(map(is_word, held)):  # a setting such as "Rate,250", or names such as "A1,A2,3"
+            return 2 * len(numbers) > len(held) or not "".join(numbers).isdigit()
+        return bool(numbers) and (is_number(held[0]) or not self.is_stamped)
+
+    def _find_start(self) -> tuple[int, bool]:
+        """Find the first samples, and whether a header of numbers is just above them."""
+        lines = self._filled
+        start = next(filter(self._can_begin, lines), -1)
+        known = [self._align(line) for line in lines[lines < start]]
+        below = lines[lines > start]
+        # A few rows of numbers above a header are settings.
+        for line in below[: min(MAX_SETTINGS, len(below) // 4) * (start >= 0)]:
+            if self._is_new_header(line, known):
+                start = next(filter(self._can_begin, below[below > line]), -1)
+        if (start := int(start)) < 0:
+            raise InputError(f"{self.path} holds no rows of numbers below its header.")
+        # Between spaces, any title can look like names.
+        is_apart = self.delimiter == " " and start - 1 not in lines
+        is_named = any(map(self._are_names, known)) and not is_apart
+        return (start + 1, True) if not is_named and self._is_numbered(start) else (start, False)
+
+    def _is_numbered(self, line: int) -> bool:
+        """Whether a row is 0, 1, 2, ..., or is in order and unlike samples, as wavelengths are."""
+        held = self._held(cells := self.cells(line))
+        values = np.array([*map(_value, held)])
+        rest = np.array([[*map(_value, self._held(row))] for row in self.examples if row != cells])
+        if not _is_ordered(held) or not len(rest):
+            return False
+        low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+        if len(rest) >= 10 and np.mean((values < 2 * low - high) | (values > 2 * high - low)) > 0.5:
+            return True
+        if np.ptp(steps := np.diff(values)) or not "".join(held).isdigit():
+            return False
+        is_round = np.mean(rest % math.gcd(*map(int, values)) == 0) < 0.2
+        return bool((steps[0] == 1 and values[0] <= 1) or (len(values) > 2 and is_round))
+
+    def _align(self, line: int) -> list[str]:
+        """Match a note's cells to the columns. Return nothing if they do not fit."""
+        text = self.lines[line].decode()
+        choices = [split(text, self.delimiter)]
+        if comment := COMMENT.match(text):  # numpy.savetxt's header need not use the delimiter
+            text = text[comment.end() :]
+            choices = [split(text, self.delimiter), text.split(), *choices]
+        if self.delimiter == " ":  # names may contain spaces if wider gaps separate them
+            choices.append(re.split(r"\s{2,}|\t", text.strip()))
+        for cells in filter(any, choices):
+            names = cells[: _filled_width(cells)]
+            if names[0].endswith(("=", ":")):  # a label, whether or not there is a column of times
+                if 0 <= (spare := self._filled_width - len(names) + 1) <= 2 * self.is_stamped:
+                    return [*spare * [""], *names[1:]]
+            elif len(names) == self._filled_width - 1 and self._has_row_names(names[0]):
+                return ["", *names]
+            elif len(cells) >= self._filled_width and self._has_room_for(names):
+                return names
         return []
 
+    def _has_row_names(self, first_name: str) -> bool:
+        """Whether the first column has no name: it names the rows, as in R, or holds a date."""
+        labels = [row[0] for row in self.examples]
+        if self.delimiter == " " and self.is_stamped and self.numeric[0] > 1:
+            return True
+        is_counter = self.is_stamped and labels[0] == "1"
+        is_text = 0 not in self.numeric and len(set(labels)) == len(labels)
+        return self._is_quoted or ((is_counter or is_text) and not CLOCK_NAME.fullmatch(first_name))
 
-def _reader(lines: Iterable[str], delimiter: str) -> "Reader":
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    def _has_room_for(self, names: list[str]) -> bool:
+        """Whether there is a column for each name. Rows with no event may leave off the last."""
+        return all(map(MARKER_NAME.fullmatch, names[self.width :])) or any(
+            len(row) == len(names) and all(map(is_number, self._held(row)))
+            for row in map(
+                self.cells, islice(self.lines.having(self.delimiter, len(names) - 1), 1000)
+            )
+        )
+
+    def _labels(self, cells: list[str]) -> list[str]:
+        """Return what a note says of each column of numbers, other than a first one of times."""
+        held = self._held(cells)[self.is_stamped and 0 in self.numeric :]
+        return [cell for cell in held if cell.strip("*-")]
+
+    def _are_names(self, cells: list[str]) -> bool:
+        return 2 * sum(map(is_word, self._held(cells))) > len(self.numeric) - self.is_stamped
+
+    def _are_units(self, cells: list[str]) -> bool:
+        return 2 * sum(map(is_unit, labels := self._labels(cells))) > len(labels)
+
+    def _rank(self, cells: list[str]) -> int:
+        """Rank a possible header by its distinct names. Units and ranges, like 2 V, are none."""
+        labels = set(self._labels(cells))
+        return 0 if all(is_unit(re.sub(r"^[\d.,]+ ", "", c)) for c in labels) else len(labels)
+
+    def _find_header(self, is_told: bool) -> int | None:
+        """Choose the best of the possible headers and, of equals, the nearest to the samples."""
+        ranks = {
+            line: (self._rank(cells), self.delimiter.encode() in self.lines[line])
+            for line, cells in self._head.items()
+            if self._are_names(cells)
+            and not (self.is_comment(line) and re.search("[:=]", "".join(cells)))
+        }
+        if is_told and self._top in ranks:
+            return self._top
+        if ranks:
+            *others, best = sorted(ranks, key=ranks.__getitem__)
+            rivals = [n for n in others if ranks[n] == ranks[best] and not self.is_comment(n)]
+            if rivals and self.is_comment(best) and best - 1 in self._filled:
+                raise InputError(
+                    f"{self.path}: line {rivals[-1] + 1} or line {best + 1} could be the header. "
+                    f"Set data.skip_rows={rivals[-1]} or data.skip_rows={best}."
+                )
+            return best
+        if not self._head or self.is_comment(last := max(self._head)):
+            return None
+        if _is_ordered(self._held(self._head[last])):
+            return last
+        cells = list(filter(None, self.cells(last)))
+        are_names = all(is_word(cell) and not re.search("[:=]", cell) for cell in cells)
+        if are_names and len(cells) > 1 and last == self.start - 1:
+            raise InputError(
+                f"{self.path}, line {last + 1} has {len(cells)} names, but line {last + 2} has "
+                f"{self._filled_width} values. Give each column one name, or set "
+                f"data.skip_rows={last + 1} to read the table without that line."
+            )
+        return None
+
+    def _is_new_header(self, line: int, known: Collection[list[str]]) -> bool:
+        """Whether a line gives the columns names or units that are not among the `known` ones."""
+        cells = self._align(line)
+        is_whole = self._rank(cells) == len(self._labels(cells)) > 1 or self._are_units(cells)
+        is_wordy = self._are_names(cells) and not any(map(is_number, self._held(cells)))
+        return is_whole and is_wordy and cells not in known and not self.is_comment(line)
+
+    def holds_samples(self, line: int, is_last: bool) -> bool:
+        """Whether an unusual line among the samples is one of them. Refuses one that misleads."""
+        cells = self.cells(line)
+        if self._is_note(line):
+            is_sentence = self.delimiter == " " and set(cells).isdisjoint(self.names)
+            if not is_sentence and self._is_new_header(line, self._head.values()):
+                raise InputError(
+                    f"{self.path}, line {line + 1} begins a second table, with another header. "
+                    f"Save each as a file, or set data.skip_rows={line} to read from there."
+                )
+            return False
+        rest = cells[self.numeric[-1] :]
+        is_open = not self.lines[line].endswith((b"\n", b"\r"))
+        if is_last and (not rest or (is_open and rest in ([""], ["-"]))):  # the line was cut off
+            return False
+        if not rest or (len(cells) > self.width and any(map(is_number, rest[1:]))):
+            raise self._wrong_width(line)
+        return True
+
+    def _wrong_width(self, line: int) -> InputError:
+        skip = f", or set data.skip_rows={max(line + 1, self.start)}" if line <= self.start else ""
+        return InputError(
+            f"{self.path}, line {line + 1} has {len(self.cells(line))} values, but most lines have "
+            f"{self.width}. Mend the line or remove it{skip}."
+        )
 
 
-def _has_swallowed_a_row(lines: Sequence[str], delimiter: str) -> bool:
-    """Whether the later lines of a quoted cell are really rows, after a stray quotation mark."""
-    quoted = (line.partition('"')[0] for line in lines)
-    return any(sum(map(is_number, split_line(text, delimiter))) > 1 for text in quoted)
-
-
-def find_layout(path: Path, lines: Sequence[str]) -> Layout:
-    """Find the table: learn what a row of samples looks like, then where those start and end."""
-    delimiter, sample = _sample_rows(path, lines)
-    counts = Counter(i for cells in sample for i, cell in enumerate(cells) if is_number(cell))
-    width = _commonest(map(len, sample))
-    numeric = [index for index in range(width) if 2 * counts[index] >= len(sample)]
-    if not numeric:
-        raise InputError(f"{path} holds no rows of numbers.")
-    table = _Table(path, lines, delimiter, sample, numeric)
-    above, first = table.find_first_samples()
-    header, names = table.find_header(above, first)
-    start, end = table.find_start(above, header, first), table.find_end(first)
-    names = [printable(re.sub(r"^'(.*)'$", r"\1", name)) for name in names]
-    return Layout(delimiter, start, end, names, numeric, table.width, table.notices)
-
-
-def _sample_rows(path: Path, lines: Sequence[str]) -> tuple[str, list[list[str]]]:
-    """Choose the delimiter that parses the most text as numbers. Return it and some such rows."""
-    filled = [line for line in lines if not line.isspace() and not COMMENT.match(line)]
-    if not filled:
-        raise InputError(f"{path} holds no rows of numbers.")
-    # Lines are drawn at random, because a fixed stride could hit only event lines.
-    count = min(len(filled), LINES_TO_INSPECT, 1 + 2**18 // len(filled[len(filled) // 2]))
-    chosen = np.sort(np.random.default_rng(0).choice(len(filled), count, replace=False))
-    tables = {d: [split_line(filled[index], d) for index in chosen] for d in DELIMITERS}
-    scores = {d: sum(map(_score, rows)) for d, rows in tables.items()}
-    # Take the first delimiter that is near the best. Spaces can score slightly higher just by
-    # finding the numbers in a title.
-    delimiter = next(d for d in DELIMITERS if scores[d] >= 0.9 * max(scores.values()))
-    rows = tables[delimiter]
-    counts = [sum(map(is_number, row)) for row in rows]
-    usual = np.quantile(counts, 0.75, method="higher") or max(counts)
-    sample = [row for row, n in zip(rows, counts, strict=True) if 2 * n > usual]
-    if not sample:
-        raise InputError(f"{path} holds no rows of numbers.")
-    require_within_limits(path, len(filled), _commonest(map(len, sample)))
-    return delimiter, sample
-
-
-def _score(cells: list[str]) -> float:
-    """Score a split line by how many of its characters are in numbers.
+def _score(line: str, delimiter: str) -> float:
+    """Score a delimiter by how many of a line's characters it puts in numbers.
 
     A lone number counts for almost nothing, because it may be an unsplit line such as 100,200.
     """
+    cells = split(line, delimiter) if delimiter in line or delimiter == " " else []
     numbers = [cell for cell in cells if is_number(cell)]
     return sum(map(len, numbers)) if len(numbers) > 1 else 0.01 * len(numbers) * (len(cells) > 1)
 
 
-def _is_bare(cells: list[str]) -> bool:
-    """Whether a row has several numbers, and no label."""
-    return sum(map(is_number, cells)) > 1 and not any(map(is_word, cells))
-
-
-def _commonest(values: Iterable[int]) -> int:
-    return Counter(values).most_common(1)[0][0]
-
-
 def _filled_width(cells: Sequence[str]) -> int:
-    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+    return next((index for index in range(len(cells), 0, -1) if cells[index - 1]), 0)
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return (cells + width * [""])[:width]
 
 
 def _value(cell: str) -> float:
     """Parse a cell before the decimal mark is known, well enough to tell a header from samples."""
-    value = float(np.fmin(to_float(cell, "."), to_float(cell, ",")))
+    value = min(Notation(".").parse(cell), Notation(",").parse(cell), key=abs)
     return value if math.isfinite(value) else math.nan
 
 
-class _Table:
-    """Tells rows of samples from the rows around them, given some examples in `sample`."""
-
-    def __init__(
-        self,
-        path: Path,
-        lines: Sequence[str],
-        delimiter: str,
-        sample: list[list[str]],
-        numeric: list[int],
-    ):
-        self.path, self.lines, self.delimiter, self.numeric = path, lines, delimiter, numeric
-        self.width = _commonest(map(len, sample))
-        self.sample = [cells for cells in sample if len(cells) == self.width]
-        self.filled_width = _commonest(map(_filled_width, self.sample))
-        self.has_index = self._rises(0)
-        self.notices: list[str] = []
-
-    def find_first_samples(self) -> tuple[list[Row], Row]:
-        """Return the rows above the samples, and the first row of samples."""
-        rows = split_rows(self.path, self.lines, self.delimiter, 0, len(self.lines))
-        above: list[Row] = []
-        for first in rows:
-            if self._is_samples(first.cells):
-                break
-            above.append(first)
-        else:
-            raise InputError(f"{self.path} holds no rows of numbers.")
-
-        bare = list(takewhile(lambda row: _is_bare(row.cells), reversed(above)))
-        # Too many to be settings, so they are samples that lack a column.
-        if len(bare) > ROWS_ABOVE_HEADER:
-            return above[: -len(bare)], bare[-1]
-
-        # The first row of numbers may still be an instrument's settings, or a numeric header.
-        head = [first, *islice(rows, 2 * ROWS_ABOVE_HEADER)]
-        headers = [row.cells for row in above if self._is_header(row.cells)]
-        start = 0
-        has_header = any(map(self._fits, headers))
-        for index, row in enumerate(head[: 3 if has_header else max(3, len(head) // 2)]):
-            words = {cell for cell in self._numeric_cells(row.cells) if is_word(cell)}
-            if len(words) == len(self.numeric) > 1 and row.cells not in headers:
-                start = index + 1
-        if not start and not has_header and self._is_numbered(first.cells):
-            start = 1
-        for index in range(start, len(head)):
-            if self._is_samples(head[index].cells):
-                return above + head[:index], head[index]
-        raise InputError(f"{self.path} holds no rows of numbers below its header.")
-
-    def find_header(self, above: list[Row], first: Row) -> tuple[Row | None, list[str]]:
-        """Return the header's row and the columns' names.
-
-        The row is None if the header is a comment. Without a header, there are also no names.
-        """
-        headers = [(row, names) for row in above if (names := self._align(row, row is above[-1]))]
-        if headers:
-            header, names = max(reversed(headers), key=lambda pair: self._rank(pair[1]))
-            if not self._is_header(names):
-                self.notices.append(
-                    f"Took row {header.start + 1} for the header, although it holds numbers."
-                )
-            return header, names
-        wordy = [row for row in above if self._could_be_names(row.cells)]
-        if wordy and not any(map(str.isspace, self.lines[wordy[-1].end : first.start])):
-            raise InputError(
-                f"{self.path}, line {wordy[-1].start + 1} has {_filled_width(wordy[-1].cells)} "
-                f"names, but line {first.start + 1} has {self.filled_width} values. Give each "
-                "column one name or, if that line is a title, begin it with #."
-            )
-        for line in takewhile(COMMENT.match, reversed(self.lines[: first.start])):
-            for delimiter in (self.delimiter, " "):  # as numpy.savetxt writes a header
-                cells = split_line(COMMENT.sub("", line, count=1), delimiter)
-                if _filled_width(cells) == self.filled_width and self._could_be_names(cells):
-                    return None, cells
-        return None, []
-
-    def find_start(self, above: list[Row], header: Row | None, first: Row) -> int:
-        """Find the table's first line, which may be an event or a row of missing values."""
-        start, skipped = first.start, [row for row in above if row is not header]
-        while skipped and skipped[-1].start > (header.start if header else -1):
-            held = self._numeric_cells(skipped[-1].cells)
-            if not held or any(is_word(cell) or is_number(cell) for cell in held):
-                break
-            start = skipped.pop().start
-        numbered = [r.start + 1 for r in skipped if any(map(is_number, r.cells))]
-        if numbered:
-            self.notices.append(f"Skipped {counted('line', numbered)}, above the samples.")
-        return start
-
-    def find_end(self, first: Row) -> int:
-        """Find where the samples end, before any footer, totals or cut-off last line."""
-        end = len(self.lines)
-        skipped: list[int] = []
-        for index in reversed(range(first.end, end)):
-            line = self.lines[index]
-            cells = [] if COMMENT.match(line) else split_line(line, self.delimiter)
-            # An odd number of quotation marks means that the line ends a cell of several lines.
-            if self._is_whole(line, cells) or (cells and line.count('"') % 2):
-                break
-            if skipped and _is_bare(cells):  # only the very last can have been cut off
-                break
-            end = index
-            skipped += [index + 1] if any(cells) else []
-        if skipped:
-            self.notices.append(f"Skipped {counted('line', skipped[::-1])}, below the samples.")
-        return end
-
-    def _is_whole(self, line: str, cells: list[str]) -> bool:
-        """Whether a line near the end is a whole row of samples, and not a summary of them."""
-        if not self._is_samples(cells):
-            return False
-        if cells[self.numeric[-1] :] in ([""], ["-"]) and not line.endswith(("\n", "\r")):
-            return False
-        label = next(filter(None, cells))
-        is_condition = sum(label in row for row in self.sample) > 1  # such as "max" or "rest"
-        return is_condition or not SUMMARY.fullmatch(label)
-
-    def _rank(self, names: list[str]) -> tuple[bool, bool, int]:
-        """Rank a candidate header row: names beat numbers, units and repeated group labels."""
-        are_units = all(map(UNIT.fullmatch, names[1:]))
-        return self._is_header(names), not are_units, len({*names} - {""})
-
-    def _align(self, row: Row, may_be_numbers: bool) -> list[str] | None:
-        """Match a row's cells to the columns as their names. Return None if they do not fit."""
-        choices = [row.cells]
-        if self.delimiter == " ":  # names may contain spaces if wider gaps separate the columns
-            choices.append(re.split(r"\s{2,}|\t", self.lines[row.start].strip()))
-        for cells in choices:
-            names = cells[: _filled_width(cells)]
-            is_shifted = len(names) == self.filled_width - 1 and self._has_row_names(names)
-            names = ["", *names] if is_shifted else names
-            is_header = self._is_header(names) or (may_be_numbers and self._is_ordered(names))
-            if is_header and (is_shifted or self._fits(cells)):
-                return names
-        return None
-
-    def _fits(self, cells: list[str]) -> bool:
-        """Whether a row has one cell for each column."""
-        width = _filled_width(cells)
-        if width <= self.width:
-            return len(cells) >= self.filled_width
-        # Some recorders write the last columns only in the rows that have an event.
-        if all(map(MARKER_NAME.fullmatch, cells[self.width : width])):
-            return True
-        wide = (line for line in self.lines if line.count(self.delimiter) >= width - 1)
-        rows = (split_line(line, self.delimiter) for line in wide)
-        return any(len(row) == width and not self._is_header(row) for row in rows)
-
-    def _has_row_names(self, names: list[str]) -> bool:
-        """Whether the first column names the rows. R's write.table gives it no header."""
-        labels = [cells[0] for cells in self.sample]
-        is_counter = self.has_index and all(map(str.isdigit, labels))
-        is_quoted = 2 * sum(map(bool, map(QUOTED_LABEL.match, self.lines))) > len(self.lines)
-        is_text = (is_quoted or 0 not in self.numeric) and len(set(labels)) == len(labels)
-        names_it = bool(names and CLOCK_NAME.fullmatch(names[0])) and not self._rises(1)
-        is_date_and_time = self.delimiter == " " and self.numeric[0] > 1  # which share one name
-        return is_date_and_time or ((is_counter or is_text) and not names_it)
-
-    def _rises(self, index: int) -> bool:
-        if index not in self.numeric or index >= self.width:
-            return False
-        values = np.array([_value(cells[index]) for cells in self.sample])
-        steps = np.diff(values[~np.isnan(values)])[1:]  # the first may be from a header
-        return len(steps) > 1 and bool(np.mean(steps > 0) >= 0.9)
-
-    def _numeric_cells(self, cells: list[str]) -> list[str]:
-        return [cells[index] for index in self.numeric if index < len(cells)]
-
-    def _is_samples(self, cells: list[str]) -> bool:
-        """Whether a row holds samples. A faulty one counts too, so that its fault is reported."""
-        held = self._numeric_cells(cells)
-        numbers = [cell for cell in held if is_number(cell)]
-        words = sum(map(is_word, held))
-        if not numbers or len(held) < len(self.numeric):
-            return False
-        if self.has_index and not is_number(cells[0]):  # "Gain,1,1,1"
-            return False
-        if not words:
-            return True
-        if is_word(cells[0]) and self.numeric == [0, 1]:  # "Sample rate,250"
-            return False
-        is_as_wide = self.numeric[-1] < _filled_width(cells) <= self.width
-        return is_as_wide and (len(numbers) >= words or not all(map(str.isdigit, numbers)))
-
-    def _is_header(self, cells: list[str]) -> bool:
-        return 2 * sum(map(is_word, self._numeric_cells(cells))) > len(self.numeric)
-
-    def _could_be_names(self, cells: list[str]) -> bool:
-        """Whether a row has only words, at least two, and no setting such as "Rate: 250"."""
-        filled = [cell for cell in cells if cell]
-        return len(filled) > 1 and all(is_word(c) and not {":", "="} & {*c} for c in filled)
-
-    def _is_ordered(self, cells: list[str]) -> bool:
-        values = np.array([_value(c) for c in self._numeric_cells(cells) if is_number(c)])
-        steps = np.diff(values)
-        return len(values) > 1 and values.min() >= 0 and bool(steps.min() > 0 or steps.max() < 0)
-
-    def _is_numbered(self, cells: list[str]) -> bool:
-        """Whether a row numbers the columns, or gives each a wavelength or a frequency."""
-        indices = [i for i in self.numeric if i < len(cells) and is_number(cells[i])]
-        values = np.array([_value(cells[index]) for index in indices])
-        steps = np.diff(values)
-        if not self._is_ordered(cells):
-            return False
-        is_even = all(cells[index].isdigit() for index in indices) and np.ptp(steps) == 0
-        if is_even and steps[0] == 1 and values[0] <= 1:
-            return True
-        others = [row for row in self.sample if row != cells]
-        if len(others) < 10:
-            return False
-        rest = np.array([[_value(row[index]) for index in indices] for row in others])
-        low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-        is_far = np.mean((values < 2 * low - high) | (values > 2 * high - low)) > 0.5
-        if is_far or not is_even or len(values) < 3:
-            return bool(is_far)
-        return bool(np.mean(rest % math.gcd(*map(int, values)) > 0) > 0.5)  # rounder than samples
+def _is_ordered(cells: list[str]) -> bool:
+    values = [_value(cell) for cell in cells if is_number(cell)]
+    steps = np.diff(values)
+    return len(values) > 1 and min(values) >= 0 and bool(steps.min() > 0 or steps.max() < 0)

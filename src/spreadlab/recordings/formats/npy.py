@@ -12,6 +12,8 @@ from spreadlab.recordings.formats import (
     Floats,
     Indices,
     RecordingFile,
+    columns_of,
+    put,
     require_within_limits,
 )
 
@@ -29,19 +31,19 @@ class NpyFile(RecordingFile):
                 "Save real numbers in the shape (samples, channels)."
             )
         require_within_limits(path, *mapped.shape)
-        self._array = np.array(mapped, order="F")
-        self.columns = [Column(n, values) for n, values in enumerate(self._array.T, start=1)]
+        self.columns = [Column(n, values) for n, values in enumerate(columns_of(mapped), start=1)]
 
     def write(
         self, target: Path, channels: Sequence[Column], rows: Indices, samples: Floats
     ) -> list[str]:
-        dtype = original = self._array.dtype
+        array = np.load(self.unchanged_path())
+        dtype = original = array.dtype
         if dtype.kind in "iu":
-            samples = samples.round()
-            if samples.min() < np.iinfo(dtype).min or samples.max() > np.iinfo(dtype).max:
+            limits = np.iinfo(dtype)
+            if samples.min().round() < limits.min or samples.max().round() > limits.max:
                 dtype = np.dtype(np.int64)
-        array = self._array.astype(dtype, order="C")
-        array[rows[:, None], [channel.number - 1 for channel in channels]] = samples
+        array = array.astype(dtype, order="C", copy=False)
+        put(array, channels, rows, samples)
         with atomic_write(target) as file:
             np.save(file, array)
         if dtype == original:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import soundfile  # type: ignore[import-untyped]
@@ -14,8 +15,12 @@ from spreadlab.recordings.formats import (
     Floats,
     Indices,
     RecordingFile,
+    blocks,
+    columns_of,
     printable,
+    put,
     require_within_limits,
+    stack,
 )
 
 BITS = {"PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32}
@@ -47,7 +52,7 @@ class WavFiles(RecordingFile):
         if len({stem.casefold() for stem in self._stems}) < len(parts):
             self._stems = [f"{n}_{stem}" for n, stem in enumerate(self._stems, start=1)]
         for part, stem in zip(parts, self._stems, strict=True):
-            tracks = np.ascontiguousarray(soundfile.read(part, always_2d=True)[0].T)
+            tracks = list(columns_of(soundfile.read(part, always_2d=True)[0]))
             for number, track in enumerate(tracks, start=1):
                 name = stem if len(tracks) == 1 else f"{stem}_{number}"
                 name = printable(name) if len(parts) > 1 else ""
@@ -57,8 +62,11 @@ class WavFiles(RecordingFile):
         self, target: Path, channels: Sequence[Column], rows: Indices, samples: Floats
     ) -> list[str]:
         """Write a copy. For several files, `target` is a folder, and they keep their names."""
-        sound = np.column_stack([column.values for column in self.columns])
-        sound[rows[:, None], [channel.number - 1 for channel in channels]] = samples
+        sound = samples
+        every = list(range(1, len(self.columns) + 1))
+        if [channel.number for channel in channels] != every or len(rows) < self._headers[0].frames:
+            sound = stack(self.columns, np.arange(self._headers[0].frames))
+            put(sound, channels, rows, samples)
         paths = [target]
         if len(self._parts) > 1:
             target.mkdir(exist_ok=True)
@@ -84,16 +92,19 @@ def write_wav(
     path: Path, sound: Floats, rate: int, subtype: str = "PCM_16", container: str = "WAV"
 ) -> str:
     """Write `sound` as `subtype` if it fits, or else as floats. Return the subtype used."""
-    data: np.ndarray = sound
-    if bits := BITS.get(subtype):
-        full_scale = 2 ** (bits - 1)
-        counts = (sound * full_scale).round()
-        if counts.min() >= -full_scale and counts.max() < full_scale:
-            data = counts.astype(np.int32) << (32 - bits)
-    if data is sound and subtype != "DOUBLE":
-        subtype = "FLOAT"
-    with atomic_write(path) as file:
-        soundfile.write(file, data, rate, subtype, format=container)
+    bits = BITS.get(subtype, 0)
+    full_scale = 2.0 ** (bits - 1)
+    low, high = np.round(full_scale * np.array([sound.min(), sound.max()]))
+    if not (bits and low >= -full_scale and high < full_scale):
+        bits, subtype = 0, "DOUBLE" if subtype == "DOUBLE" else "FLOAT"
+    tracks = sound.size // len(sound)
+    with (
+        atomic_write(path) as file,
+        soundfile.SoundFile(file, "w", rate, tracks, subtype, format=container) as output,
+    ):
+        for block in blocks(len(sound), tracks):
+            data = sound[block]
+            output.write((data * full_scale).round().astype("i4") << (32 - bits) if bits else data)
     return subtype
 
 
@@ -103,10 +114,22 @@ def _read_header(path: Path) -> "soundfile._SoundFileInfo":
         header = soundfile.info(path)
     except soundfile.SoundFileError as error:
         raise damaged from error
-    with path.open("rb") as file:
-        start = file.read(8)
-    # libsndfile would silently accept a truncated file.
-    promised = int.from_bytes(start[4:], "little") if start.startswith(b"RIFF") else 0
-    if not header.frames or path.stat().st_size < promised < UNKNOWN_SIZE:
+    if not header.frames or _is_cut_off(path):  # libsndfile would silently accept that
         raise damaged
     return header
+
+
+def _is_cut_off(path: Path) -> bool:
+    """Whether the file ends before the samples that it promises."""
+    with path.open("rb") as file:
+        order: Literal["big", "little"] = "big" if file.read(12).startswith(b"RIFX") else "little"
+        long_size = 0
+        while len(chunk := file.read(8)) == 8:
+            size, start = int.from_bytes(chunk[4:], order), file.tell()
+            if chunk.startswith(b"ds64"):  # RF64 keeps its sizes here
+                long_size = int.from_bytes(file.read(16)[8:], order)
+            if chunk.startswith(b"data"):
+                promised = long_size or (size if size < UNKNOWN_SIZE else 0)
+                return start + promised > path.stat().st_size
+            file.seek(start + size + size % 2)
+    return False
