@@ -89,15 +89,33 @@ def test_a_dry_run_lists_the_missing_runs_and_makes_none(capsys):
         "  experiment=celeba_vae scale=small seed=0,1",
         "  experiment=celeba_fixed_spread scale=small seed=0,1",
         "  experiment=celeba_learned_spread scale=small seed=0,1",
+        "With no kept run to go by, there is no estimate for celeba_vae (2), "
+        "celeba_fixed_spread (2), celeba_learned_spread (2).",
     ]
     assert not Path("runs").exists()
 
 
-def test_the_gpu_check_has_table_1_and_the_best_recipe_before_the_belief_nets(capsys):
+def test_the_gpu_check_has_one_seed_of_each_best_recipe(capsys):
     main(["gpu-check", "--scale", "medium", "--dry-run"])
     experiments = re.findall(r"experiment=(\w+) scale=medium.* seed=0\n", capsys.readouterr().out)
-    assert experiments[:3] == ["celeba_learned_spread", "celeba_fixed_spread", "celeba_best"]
-    assert experiments[3:] == 4 * ["sbn_alpha_vimco"] + 2 * ["sbn_vimco"]
+    assert experiments == ["sbn_best", "mnist_best", "celeba_best"]
+
+
+def test_the_time_follows_from_a_kept_runs_steps(keep):
+    data = {"name": "digits", "counts": {"train": 50_000}, "fingerprint": "0"}
+    seconds = {"first_stage": 0, "training": 1500, "evaluation": 400}  # 0.1 s a step
+    keep(rows.VIMCO_5X5, provenance={"data": data, "steps": 15_000, "wall_seconds": seconds})
+    short = Plan([rows.VIMCO_5X5], "small", [0, 1, 2], RESULTS, []).describe()
+    assert "2 of them should take about 63 minutes" in short
+    assert "one thread of an x86_64 CPU" in short
+    assert "over a day" not in short
+    assert "a smaller scale" not in short
+    # Each is 1,000 epochs of 500 steps, and its scoring: 14 hours.
+    long = Plan([rows.VIMCO_5X5, rows.BY_ALPHA[0.9]], "paper", [0, 1, 2], RESULTS, []).describe()
+    assert "3 of them should take at least 42 hours" in long
+    assert re.search("only at a smaller scale.*: sbn_vimco", long)
+    assert "no estimate for sbn_alpha_vimco (3)" in long
+    assert "over a day. SCALE=small" in long
 
 
 def test_a_step_is_timed_once_however_many_seeds_are_trained():

@@ -57,7 +57,6 @@ def test_means_and_errors_of_unequal_seeds_are_those_of_pandas(add, report):
     keys = ["spread.sigma", "model.latent_dim"]
     expected = spreadlab.read_records("runs").groupby(keys)["fid"].agg(["mean", "sem", "count"])
     table = report()[1].query("column == 'fid'")
-    assert table["mean"].is_monotonic_increasing
     found = table.set_index(keys).sort_index()[["mean", "standard_error", "seeds"]]
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
@@ -102,6 +101,61 @@ def test_a_learned_spreads_bound_ranks_nothing(add):
         history = add({"schedule.learning_rate": rate}) / "history.csv"
         history.write_text(history.read_text().replace(",model,", ",model+spread,"))
     assert "spread_bound" in ranking().refused
+
+
+def test_a_witness_makes_each_runs_bound_its_own(add):
+    for rate, bound, error in [(1, -5, 0.2), (2, -9, 0.1)]:
+        witness = {"map._target_": "WitnessMap", "map.learning_rate": 0.003}
+        typed = {"schedule.learning_rate": rate}
+        add(typed, implied=witness, spread_bound=bound, reconstruction_mse=error)
+    found = ranking()
+    assert found.refused.keys() == {"spread_bound", "loss"}
+    assert found.rows[0].label == "schedule.learning_rate=2"
+
+
+@pytest.mark.parametrize("metric", ["validation_log_likelihood", "validation_bound"])
+def test_validation_data_choose_the_winner_where_there_are_any(add, report, metric):
+    for rate, validation, test in [(1, -99, -97), (2, -98, -99)]:
+        typed = {"schedule.learning_rate": rate}
+        add(typed, family="belief_net", log_likelihood=test, **{metric: validation})
+    page, _ = report()
+    assert f"The highest {metric} is at schedule.learning_rate=2." in page
+    assert "optimistic" not in page
+
+
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_a_winner_on_the_test_split_comes_with_a_caution(add, report, split):
+    for sigma in (1, 2):
+        add({"spread.sigma": sigma, "fid.split": split}, fid=sigma)
+    assert ("optimistic" in report()[0]) == (split == "test")
+
+
+def test_a_lucky_seed_that_only_one_row_has_does_not_make_it_the_winner(add, report):
+    for sigma, fids in {1: [12, 22, 32, -30], 2: [10, 20.1, 29.9], 3: [11.5]}.items():
+        for seed, fid in enumerate(fids):
+            add({"spread.sigma": sigma}, seed, fid=fid)
+    page, table = report()
+    assert table.query("column == 'fid'")["spread.sigma"].tolist() == [2, 3, 1]
+    assert "The lowest fid is at spread.sigma=2." in page
+    assert "The rows have different seeds" in page
+
+
+def test_rows_that_beat_each_other_in_a_circle_have_no_winner(add, report):
+    for sigma in range(3):
+        add({"spread.sigma": sigma}, sigma, fid=1)
+        add({"spread.sigma": sigma}, (sigma + 1) % 3, fid=2)
+    assert "There is no winner" in report()[0]
+
+
+@pytest.mark.parametrize("place", ["", "tuning"])
+@pytest.mark.parametrize("text", ['{"accuracy": 0.9}', '{"a": 1}\n{"a": 2}\n', "[]", ""])
+def test_another_programs_result_is_skipped_and_listed(add, report, caplog, place, text):
+    add(fid=10)
+    (RUNS / place).mkdir(exist_ok=True)
+    (RUNS / place / "result.json").write_text(text)
+    assert f"| {Path(place, 'result.json')} | It is damaged" in report()[0]
+    assert list(spreadlab.read_records(RUNS)["fid"]) == [10]
+    assert "Skipping" in caplog.text
 
 
 def test_dino_ranks_a_sweep_under_its_own_protocol(add):

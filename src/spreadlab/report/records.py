@@ -1,6 +1,7 @@
 """Finding the finished runs in a folder, and reading their records."""
 
 import csv
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,10 @@ from spreadlab.files import read_mapping
 from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, file_beside, flatten, read_record
 from spreadlab.training.history import HISTORY
 
+log = logging.getLogger(__name__)
+
 MAX_DEPTH = 3  # levels of folders in which run directories are looked for
+UNREADABLE = "It is damaged, from a newer release, or another program's"
 LEADING = ["run", "experiment", "scale", "seed"]  # the first columns of `read_records`
 
 # The part of a run's protocol that each metric depends on, besides the data.
@@ -43,8 +47,10 @@ class Record:
     is_subset: bool
     is_generated: bool  # its data follow from its settings, and have no fingerprint
     protocols: dict[str, str]
-    training_minutes: float
+    train_images: int | None
+    training_minutes: float  # with the first stage and the sampler
     step_seconds: float
+    wall_seconds: dict[str, float]
     gpu: str | None
     hardware: str
 
@@ -112,7 +118,10 @@ def read_records(folder: str | Path) -> pd.DataFrame:
         >>> list(runs.groupby(keys)["log_likelihood"].agg(["mean", "sem", "count"]))
         ['mean', 'sem', 'count']
     """
-    records = read_results(Path(folder).expanduser())
+    unreadable: list[Path] = []
+    records = read_results(Path(folder).expanduser(), unreadable)
+    for path in unreadable:
+        log.warning("Skipping %s. %s.", path, UNREADABLE)
     if not records:
         return pd.DataFrame(columns=LEADING)
     settings = pd.DataFrame(map(_settings_of, records))
@@ -134,17 +143,27 @@ def run_directories(folder: Path) -> list[Path]:
     )
 
 
-def read_results(folder: Path) -> list[Record]:
-    """Read the records kept in `folder` or one level below, and those of its run directories."""
+def read_results(folder: Path, unreadable: list[Path] | None = None) -> list[Record]:
+    """Read the records kept in `folder` or one level below, and those of its run directories.
+
+    A file that cannot be read is added to `unreadable`. Without that list, it is an error.
+    """
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. Give the one that holds the runs.")
-    if (folder / RECORD).exists():
+    if (folder / RECORD).exists() and (folder / FINGERPRINTS).exists():
         raise InputError(f"{folder} is one run. Give the folder that holds it.")
-    kept = [*folder.glob(f"*.{RECORD}"), *folder.glob(f"*/*{RECORD}")]
-    paths = {*kept, *(run / RECORD for run in run_directories(folder))}
-    # macOS leaves a "._" file beside each one that it copies to another file system.
-    records = (read_run(p) for p in paths if p.exists() and not p.name.startswith("._"))
-    return sorted(records, key=lambda record: (record.name, record.path))
+    kept = [*folder.glob(f"*{RECORD}"), *folder.glob(f"*/*{RECORD}")]
+    records = []
+    for path in sorted({*kept, *(run / RECORD for run in run_directories(folder))}):
+        # macOS leaves a "._" file beside each one that it copies to another file system.
+        if path.exists() and not path.name.startswith("._"):
+            try:
+                records.append(read_run(path))
+            except InputError:
+                if unreadable is None:
+                    raise
+                unreadable.append(path)
+    return sorted(records, key=lambda record: record.name)
 
 
 def read_run(path: Path) -> Record:
@@ -168,8 +187,10 @@ def read_run(path: Path) -> Record:
             not data.get("complete", True),
             "fingerprint" not in data,
             _describe_protocols(provenance),
+            data.get("counts", {}).get("train"),
             (trained + provenance.get("sampler_seconds", 0)) / 60,
             seconds["training"] / max(1, provenance["steps"]),
+            seconds,
             provenance["hardware"]["gpu"],
             _describe_hardware(provenance),
         )

@@ -12,7 +12,7 @@ from spreadlab.report.papers.claims import CLAIMS_ROWS
 from spreadlab.report.papers.pages import PAGES, page_files
 from spreadlab.report.papers.rows import ITEMS, SCALES
 from spreadlab.report.papers.verdicts import TITLE, claim_files
-from spreadlab.report.records import read_results, run_directories
+from spreadlab.report.records import UNREADABLE, read_results, run_directories
 from spreadlab.report.sweeps.page import compare
 from spreadlab.runs.record import RECORD
 
@@ -44,12 +44,14 @@ def write_report(results: Path) -> Path:
 
 def write_comparison(runs: Path) -> Path:
     """Write a comparison of all the runs in that folder into `runs/report`, and return that."""
-    folder, records = _folder_for(runs), read_results(runs)
+    unreadable: list[Path] = []
+    folder, records = _folder_for(runs), read_results(runs, unreadable)
     unfinished = [path for path in run_directories(runs) if not (path / RECORD).exists()]
     if not records:
         waiting = f" Unfinished runs: {len(unfinished)}." if unfinished else ""
-        raise InputError(f"{runs} holds no finished run to compare.{waiting}")
-    page, files = compare("comparison", runs, records, unfinished)
+        skipped = f" {unreadable[0]} cannot be read. {UNREADABLE}." if unreadable else ""
+        raise InputError(f"{runs} holds no finished run to compare.{waiting}{skipped}")
+    page, files = compare("comparison", runs, records, unfinished, unreadable)
     readme = f"# Comparison of runs\n\n{page}\n\n---\n\n{SIGNATURE}\n"
     return _replace(folder, files | {"README.md": readme})
 

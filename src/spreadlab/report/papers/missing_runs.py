@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 
 from spreadlab.data.celeba import find_images
 from spreadlab.errors import InputError, SpreadlabError
-from spreadlab.report.papers.rows import Overrides, Row
+from spreadlab.report.papers.rows import SCALES, Overrides, Row
 from spreadlab.report.records import Record, read_results, read_run
 from spreadlab.runs.config import as_dict, compose, quote_paths, quoted
 from spreadlab.runs.identity import KEYS_OUTSIDE_IDENTITY, differences, settings_of
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 USUAL_SEEDS = 3
 SECONDS_BETWEEN_LOOKS = 10
+MINUTE, HOUR, DAY = 60, 3600, 86_400
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,8 @@ class Plan:
             self._leave_out_absent_celeba()
 
     def missing(self) -> list[Wanted]:
-        records = read_results(self.results) if self.results.exists() else []
         # A control must not follow a run that is about to be made again.
-        records = [record for record in records if not self._is_outdated_leader(record)]
+        records = [record for record in self._kept() if not self._is_outdated_leader(record)]
         wanted = {}
         for row in self.rows:
             for seed in self._seeds_of(row):
@@ -96,13 +97,17 @@ class Plan:
         return list(wanted.values())
 
     def describe(self) -> str:
-        """List the missing runs, with the seeds of one command on one line."""
+        """List the missing runs, with one command's seeds on one line, and estimate their time."""
         missing = self.missing()
         seeds: dict[str, list[str]] = {}
         for run in missing:
             seeds.setdefault(run.description, []).append(str(run.seed))
         lines = [f"  {command} seed={','.join(numbers)}" for command, numbers in seeds.items()]
-        return "\n".join([f"Runs that are missing: {len(missing)}.", *lines])
+        estimate = _describe_time(missing, self._kept()) if missing else []
+        return "\n".join([f"Runs that are missing: {len(missing)}.", *lines, *estimate])
+
+    def _kept(self) -> list[Record]:
+        return read_results(self.results) if self.results.exists() else []
 
     def _is_outdated_leader(self, record: Record) -> bool:
         leaders = [row.follows[0] for row in self.rows if row.follows]
@@ -185,6 +190,59 @@ class Plan:
             if faces and not find_images(root, open_archives):
                 log.warning("Leaving out CelebA: there are no images in %s.", root)
                 self.rows = [row for row in self.rows if row not in faces]
+
+
+def _describe_time(missing: Sequence[Wanted], records: Sequence[Record]) -> list[str]:
+    """Estimate the runs' time from the most similar kept runs, and say what that rests on."""
+    scale, seconds, guides, unknown = missing[0].scale, 0.0, [], Counter[str]()
+    for (experiment, arguments), count in Counter(
+        (r.row.experiment, r.arguments) for r in missing
+    ).items():
+        if not (alike := [record for record in records if record.experiment == experiment]):
+            unknown[experiment] += count
+            continue
+        settings = _settings(arguments)
+        guide = min(alike, key=lambda r: (r.scale != scale, len(differences(r.settings, settings))))
+        guides += count * [guide]
+        longer = _work(flatten(settings), guide) / _work(guide.settings, guide)
+        wall = guide.wall_seconds
+        seconds += count * (longer * (wall["first_stage"] + wall["training"]) + wall["evaluation"])
+    smaller = SCALES[SCALES.index(scale) + 1 :]
+    lines, borrowed = [], sorted({guide.experiment for guide in guides if guide.scale in smaller})
+    if guides:
+        [(hardware, _)] = Counter(guide.hardware for guide in guides).most_common(1)
+        lines.append(
+            f"One after another, {len(guides)} of them should take "
+            f"{'at least' if borrowed else 'about'} {_duration(seconds)} on {hardware}. That "
+            "rests on the time of a step in the most similar kept runs, most of which ran there."
+        )
+    if borrowed:
+        lines.append(
+            "These were kept only at a smaller scale, whose networks and scoring can cost far "
+            f"less: {', '.join(borrowed)}."
+        )
+    if unknown:
+        names = ", ".join(f"{experiment} ({count})" for experiment, count in unknown.items())
+        lines.append(f"With no kept run to go by, there is no estimate for {names}.")
+    if seconds > DAY:
+        short = "small" if "small" in smaller else "demo"
+        lines.append(f"That is over a day. SCALE={short}, or --scale {short}, is far shorter.")
+    return lines
+
+
+def _work(settings: dict[str, Any], guide: Record) -> float:
+    """Count the images or points that a run's steps take in. Without steps, every run is alike."""
+    if "schedule.epochs" not in settings:
+        return settings.get("iterations", 1) * settings.get("data.points", 1)
+    steps = settings["schedule.steps_per_epoch"]
+    images = steps * settings["schedule.batch_size"] if steps else guide.train_images or 1
+    return images * (settings.get("first_stage.epochs", 0) + settings["schedule.epochs"])
+
+
+def _duration(seconds: float) -> str:
+    units = {"days": DAY, "hours": HOUR, "minutes": MINUTE}
+    name = next((name for name, unit in units.items() if seconds >= 2 * unit), "seconds")
+    return f"{seconds / units.get(name, 1):.0f} {name}"
 
 
 def _records_of_runs() -> set[Path]:

@@ -214,5 +214,9 @@ ITEMS = {
     "best": [*chain(*RIVALS.values())],
     "ablation": [*chain(*ABLATIONS.values())],
 }
-# What `make gpu-check` trains, most important first.
-GPU_CHECK = [CELEBA_LEARNED, CELEBA_FIXED, CELEBA_BEST, *VIMCO_FIGURE]
+# What `make gpu-check` trains, shortest first. With the GPU's tests it must fit in 20 minutes.
+GPU_CHECK = [
+    _row("Best recipe", "sbn_best"),
+    _pictured("Best recipe", "mnist_best fid.prior=false"),
+    CELEBA_BEST,
+]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from spreadlab.report.drawing import Drawing
-from spreadlab.report.records import Record
+from spreadlab.report.records import UNREADABLE, Record
 from spreadlab.report.scores import (
     by_seed,
     describe_scoring,
@@ -23,7 +23,13 @@ from spreadlab.report.sweeps.grouping import (
     describe_unfinished,
     sweeps_of,
 )
-from spreadlab.report.sweeps.ranking import SAMPLE_SCORES, Ranking, has_several_problems, rank
+from spreadlab.report.sweeps.ranking import (
+    SAMPLE_SCORES,
+    Ranking,
+    has_several_problems,
+    leads_of,
+    rank,
+)
 from spreadlab.report.tables import (
     HIGHER,
     LEGEND,
@@ -43,7 +49,11 @@ REFERENCES = {"fid_floor": "fid", "dino_floor": "dino", "sharpness_real": "sharp
 
 
 def compare(
-    name: str, folder: Path, records: Sequence[Record], unfinished: Sequence[Path] = ()
+    name: str,
+    folder: Path,
+    records: Sequence[Record],
+    unfinished: Sequence[Path] = (),
+    unreadable: Sequence[Path] = (),
 ) -> tuple[str, dict[str, str | Drawing]]:
     """Return the page's text without its title, and its files, whose names begin with `name`."""
     sweeps = sweeps_of(records)
@@ -53,7 +63,7 @@ def compare(
         ranking = rank(sweep)
         tables.append(table := _table(number, sweep, ranking))
         shown.append(_compact(table, ranking))
-        findings = [_winner(sweep, ranking), *_cautions(ranking)]
+        findings = [_winner(sweep, ranking), *_cautions(sweep, ranking)]
         blocks += [f"## {markdown(table.title)}", *map(markdown, findings)]
         blocks += [markdown_grid(shown[-1]), markdown(table.caption)]
         for index, (draw, caption) in enumerate(figures_of(sweep, ranking), start=1):
@@ -61,7 +71,7 @@ def compare(
             blocks += [f"![Figure {number}.{index}]({picture})", markdown(caption)]
     if tables:
         files |= {f"{name}.csv": as_csv(tables), f"{name}.tex": as_latex(shown)}
-    uncounted = _uncounted(folder, sweeps, unfinished)
+    uncounted = _uncounted(folder, sweeps, unfinished, unreadable)
     if count := len(uncounted.columns[0].cells):
         blocks.insert(0, f"[Runs that are not counted](#not-counted): {count}.")
         blocks.append(as_markdown([uncounted]).rstrip())
@@ -107,7 +117,10 @@ def _winner(sweep: Sweep, ranking: Ranking) -> str:
         return "No metric of these runs can rank them."
     values, (first, second) = scores(sweep.runs, score.name), ranking.rows[:2]
     name, means = f"{score.name} {mark_of(sweep.runs, score.name)}".strip(), values.mean()
-    if values[first].mean() == values[second].mean():
+    ahead = leads_of(first, score.better * values)
+    if (ahead < 0).any():
+        return f"There is no winner: every row has a worse {name} than another, on shared seeds."
+    if ahead.get(second) == 0:
         return f"Rows 1 and 2 tie on {name}."
     text = f"The {'highest' if score.better == HIGHER else 'lowest'} {name} is at {first.label}."
     leads = score.better * (values[first] - values[second]).dropna()
@@ -125,8 +138,20 @@ def _winner(sweep: Sweep, ranking: Ranking) -> str:
     return text
 
 
-def _cautions(ranking: Ranking) -> list[str]:
+def _cautions(sweep: Sweep, ranking: Ranking) -> list[str]:
     cautions = []
+    if ranking.by and scores(sweep.runs, ranking.by.name).dropna(axis=1, how="all").isna().any(
+        axis=None
+    ):
+        cautions.append(
+            "The rows have different seeds. Each pair is compared on those that it shares, so the "
+            "order can differ from that of the means."
+        )
+    if ranking.by and ranking.by.is_on_test_split(sweep):
+        cautions.append(
+            f"{ranking.by.name} is measured on the test split, so the winner's is optimistic. "
+            "Choose settings on validation data, which a δ-VAE scores with fid.split=validation."
+        )
     names = {score.name for score in ranking.scores}
     if ranking.by and "sharpness" in names and ranking.by not in SAMPLE_SCORES:
         cautions.append(
@@ -148,7 +173,9 @@ def _references(sweep: Sweep) -> str:
     return f"Training images score {', '.join(found)}." if found else ""
 
 
-def _uncounted(folder: Path, sweeps: Sequence[Sweep], unfinished: Sequence[Path]) -> Table:
+def _uncounted(
+    folder: Path, sweeps: Sequence[Sweep], unfinished: Sequence[Path], unreadable: Sequence[Path]
+) -> Table:
     def name_of(run: Record) -> str:
         return str(run.path.parent.relative_to(folder).with_name(run.name))
 
@@ -162,6 +189,7 @@ def _uncounted(folder: Path, sweeps: Sequence[Sweep], unfinished: Sequence[Path]
         for sweep in sweeps
         for run, first in sweep.repeats
     ]
+    rows += [[str(path.relative_to(folder)), UNREADABLE] for path in unreadable]
     caption = "These runs are in none of the tables."
     if unfinished:
         caption += (

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
+from spreadlab.report.records import Record
 from spreadlab.report.scores import scores
 from spreadlab.report.sweeps.grouping import Row, Sweep
 from spreadlab.report.tables import ARROWS, HIGHER, LOWER
@@ -33,12 +36,15 @@ class Score:
         """Whether it has a direction, and at least two rows have it."""
         return bool(self.better) and scores(sweep.runs, self.name).mean().count() > 1
 
+    def is_on_test_split(self, sweep: Sweep) -> bool:
+        is_nets = self.name in ("log_likelihood", "test_bound")
+        return is_nets or sweep.rows[0].settings.get("fid.split") == "test"
+
     def obstacle(self, sweep: Sweep) -> str | None:
         """Return the reason why this score cannot rank the sweep's rows, or None if it can."""
         if differing := sweep.differing(self.alike):
             return f"they differ in {', '.join(differing)}"
-        phases = (line.get("phase") or "" for run in sweep.runs["record"] for line in run.history)
-        if "spread" in self.alike and any("spread" in phase.split("+") for phase in phases):
+        if "spread" in self.alike and any(map(_learns_its_spread, sweep.runs["record"])):
             return "each learns a spread of its own"
         return None
 
@@ -50,16 +56,16 @@ SAMPLE_SCORES = [
     Score("precision", HIGHER),
     Score("recall", HIGHER),
 ]
-# In the order in which they are preferred for ranking.
+# In the order in which they are preferred for ranking: validation data before test data.
 METRICS = [
     *SAMPLE_SCORES,
     *(Score(f"{score.name}_prior", score.better, score.decimals) for score in SAMPLE_SCORES),
     Score("spread_bound", HIGHER, alike=SAME_SPREAD),
     Score("loss", LOWER, alike=SAME_SPREAD),
     Score("reconstruction_mse", LOWER, 5),
-    Score("log_likelihood", HIGHER),
     Score("validation_log_likelihood", HIGHER, alike=("likelihood.validation_images",)),
     Score("validation_bound", HIGHER, alike=SAME_BOUND),
+    Score("log_likelihood", HIGHER),
     Score("test_bound", HIGHER, alike=SAME_BOUND),
     Score("relative_error", LOWER, 4),
     Score("amari_distance", LOWER, 5),
@@ -101,10 +107,27 @@ def rank(sweep: Sweep) -> Ranking:
     by = next((score for score in usable if score.can_rank(sweep)), None)
     if by is None or has_several_problems(sweep):
         return Ranking(sweep.rows, None, usable, refused)
-    merits = by.better * scores(sweep.runs, by.name).mean()
-    return Ranking(
-        list(merits.sort_values(ascending=False, kind="stable").index), by, usable, refused
-    )
+    merits = by.better * scores(sweep.runs, by.name)
+    wins = [(leads_of(row, merits) > 0).sum() for row in sweep.rows]
+    standings = pd.DataFrame({"wins": wins, "mean": merits.mean()})
+    rows = standings.sort_values(["wins", "mean"], ascending=False).index
+    return Ranking(list(rows), by, usable, refused)
+
+
+def leads_of(row: Row, merits: pd.DataFrame) -> pd.Series:
+    """Return a row's lead over each row: on the seeds that they share, or else on their means.
+
+    A seed can move every row's score by more than the rows differ, so unequal sets of seeds would
+    decide a comparison of means.
+    """
+    paired = merits.rsub(merits[row], axis=0).mean()
+    return paired.fillna(merits[row].mean() - merits.mean())
+
+
+def _learns_its_spread(run: Record) -> bool:
+    """Whether training changed the noise or the map: in turns, or at the map's own rate."""
+    phases = ((line.get("phase") or "").split("+") for line in run.history)
+    return "map.learning_rate" in run.settings or any("spread" in phase for phase in phases)
 
 
 def has_several_problems(sweep: Sweep) -> bool:
