@@ -27,6 +27,12 @@ FAMILIES = {
         "provenance": {"data": IMAGES, "likelihood_samples": 10},
         "history": "epoch,step,train_bound,test_bound\n1,5,-120,-121\n2,10,-99,-100\n",
     },
+    "loss": {
+        "settings": {"loss": "spread"},
+        "metrics": {"step_ms": 1},
+        "provenance": {"data": {"name": "implicit_problems"}},
+        "history": "",
+    },
     "ica": {
         "settings": {"iterations": 3},
         "metrics": {"relative_error": 0.1},
@@ -68,13 +74,14 @@ def add_run(results):
         provenance=None,
         scoring=None,
         history=None,
+        tables=None,
         at=None,
         **metrics,
     ):
         kind = experiment.partition("_")[0]
         family, typed = FAMILIES.get(experiment, FAMILIES[kind]), dict(typed or {})
         name = {"experiment": experiment, "scale": scale, "seed": seed}
-        settings = {key: value for key, value in typed.items() if "." in key}
+        settings = {key: value for key, value in typed.items() if "." in key or key == kind}
         settings = nested(name | {"family": kind} | family["settings"] | settings | (implied or {}))
         protocols = {"fid": FID | (scoring or {}), "dino": DINO | (scoring or {})}
         record = name | {
@@ -89,6 +96,7 @@ def add_run(results):
                 **family["provenance"],
                 **(provenance or {}),
             },
+            "tables": tables or {},
             "checkpoint": None,
             "pictures": [],
             "settings": settings,

@@ -118,6 +118,12 @@ def test_the_time_follows_from_a_kept_runs_steps(keep):
     assert "over a day. SCALE=small" in long
 
 
+@pytest.mark.parametrize(("item", "count"), [("vimco", 10), ("losses", 5)])
+def test_the_long_belief_nets_and_the_losses_want_one_seed(item, count):
+    wanted = Plan(rows.ITEMS[item], "paper", None, RESULTS, []).missing()
+    assert [run.seed for run in wanted] == count * [0]
+
+
 def test_a_step_is_timed_once_however_many_seeds_are_trained():
     timed = rows.TIMED[trained := rows.PAPERS_NET["annealed"]]
     wanted = Plan([trained, timed], "small", [4, 5], RESULTS, []).missing()

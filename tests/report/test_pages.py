@@ -1,4 +1,5 @@
 import io
+import statistics
 
 import pandas as pd
 import pytest
@@ -111,3 +112,52 @@ def test_the_figure_of_ica_has_each_methods_mean_error(add_row, files):
     drawn = {bars.get_label(): bars[0].get_xydata().tolist() for bars in by_gamma.containers}
     assert drawn == {"Spread EM": [[0.5, 0.2]], "Picard": [[0.5, 0.1]]}
     assert [text.get_text() for text in by_points.texts] == ["missing"]
+
+
+def test_the_main_table_of_mnist_has_the_control_without_noise(add_row, cells):
+    add_row(rows.MNIST_LAPLACE, fid=13)
+    assert cells("mnist")[rows.MNIST_NOISELESS.label][0] == "missing"
+    add_row(rows.MNIST_NOISELESS, fid=12)
+    assert cells("mnist")[rows.MNIST_NOISELESS.label][0] == "12.0 (1)"
+    assert cells("mnist")[rows.MNIST_LAPLACE.label][0] == "13.0 (1)"
+
+
+def test_vimcos_figure_draws_the_runs_that_have_come_and_marks_the_others(add_row, files):
+    history = "epoch,step,train_bound,test_bound\n10,1,-110,-111\n1000,2,-90,-95\n"
+    add_row(rows.BY_ALPHA[0.9], scale="paper", history=history)
+    add_row(rows.VIMCO_5X5)
+    train, test, *_ = files("vimco")["vimco-paper.png"]().axes
+    drawn = {line.get_label(): line.get_xydata().tolist() for line in test.lines}
+    assert drawn.pop("α = 0.9 (1)") == [[10, -111], [1000, -95]]
+    assert len(drawn) == 5
+    assert all(label.endswith("(missing)") and not points for label, points in drawn.items())
+    assert train.dataLim.intervaly.tolist() == [-110, -90]
+
+
+@pytest.fixture
+def add_loss(add_row):
+    def add(row, **errors):
+        tables = {
+            name: [{"seed": 1, "error": error / 2}, {"seed": 2, "error": 1.5 * error}]
+            for name, error in errors.items()
+        }
+        overall = statistics.geometric_mean(errors.values())
+        fields = {"implied": {"problems": list(errors)}, "geometric_mean_error": overall}
+        add_row(row, scale="paper", tables=tables, **fields)
+
+    return add
+
+
+def test_the_table_of_losses_names_the_problems_that_ours_loses(add_loss, cells, files):
+    energy, mmd, *_ = rows.PEER_LOSSES
+    add_loss(rows.SPREAD_LOSS, ring=0.3, g_and_k=0.1)
+    assert cells("losses")["Ring"] == ["0.3000 ± 0.1500 (2)", *4 * ["missing"]]
+    add_loss(energy, ring=0.6, g_and_k=0.2)
+    add_loss(mmd, ring=0.2, g_and_k=0.4)
+    table = cells("losses")
+    assert table["Ring"][-1] == "loses to MMD: 1.50 times its error"
+    assert table["g-and-k"][-1] == "beats Energy distance: 0.50 times its error"
+    assert table["Energy distance"][:2] == ["0.3464 (1)", "0.50 (1)"]
+    assert "than a peer on: Ring." in files("losses")["losses.md"]
+    [axis] = files("losses")["losses-paper.png"]().axes
+    assert list(axis.lines[0].get_xdata()) == pytest.approx([1.5, 1])

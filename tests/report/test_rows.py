@@ -33,7 +33,7 @@ def test_every_other_row_is_a_valid_command():
     others = [row for name in ITEMS.keys() - {"ablation", "vimco"} for row in ITEMS[name]]
     others += [*VIMCO_TABLE, TIMED[LINEAR_NET["vimco"]]]
     for row in {(row.experiment, *row.overrides): row for row in others}.values():
-        assert config_of(row, row.scales[0]).experiment == row.experiment
+        assert config_of(row, "paper").experiment == row.experiment
 
 
 @pytest.mark.parametrize("data", ABLATIONS)

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from spreadlab.report.papers.verdicts import share_interval
 from spreadlab.report.tables import (
     LOWER,
     Column,
@@ -32,15 +31,6 @@ def test_errors_and_intervals_are_scipys(seeds):
     assert interval(with_a_gap) == pytest.approx(
         scipy.stats.ttest_1samp(values, 0).confidence_interval()
     )
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_shares_interval_stays_between_0_and_1_and_is_students_when_narrow(seed):
-    random = np.random.RandomState(seed)
-    uneven, even = (pd.Series(random.beta(a, a, 3)) for a in (0.3, 1e6))
-    low, high = share_interval(uneven)
-    assert 0 <= low < uneven.mean() < high <= 1
-    assert share_interval(even) == pytest.approx(interval(even), abs=1e-6)
 
 
 def test_one_seed_has_no_error():

@@ -40,6 +40,7 @@ class Record:
     scale: str
     seed: int
     metrics: dict[str, float]
+    tables: dict[str, list[dict[str, Any]]]
     settings: dict[str, Any]
     overrides: dict[str, Any]
     data: str
@@ -57,6 +58,12 @@ class Record:
     @property
     def name(self) -> str:
         return self.path.name.removesuffix(RECORD).removesuffix(".") or self.path.parent.name
+
+    def score(self, metric: str) -> float | None:
+        """Return a metric, or for `final_NAME` the end of the curve NAME. None if there is none."""
+        if metric in self.metrics or not metric.startswith("final_"):
+            return self.metrics.get(metric)
+        return next(reversed(self.curve(metric.removeprefix("final_")).values()), None)
 
     def protocol_of(self, metric: str) -> str:
         """Describe how `metric` was scored. Runs compare only if this and their data agree."""
@@ -180,6 +187,7 @@ def read_run(path: Path) -> Record:
             str(content["scale"]),
             int(content["seed"]),
             metrics,
+            content.get("tables", {}),
             flatten(content["settings"]),
             dict(content["overrides"]),
             _describe_data(data := provenance["data"]),

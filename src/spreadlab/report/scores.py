@@ -39,7 +39,7 @@ def scores(runs: pd.DataFrame, metric: str, protocol: str | None = None) -> pd.D
     """Return a metric by seed and row, under one protocol: by default, the commonest."""
     protocol = next(iter(protocols(runs, metric))) if protocol is None else protocol
     return by_seed(
-        runs, lambda run: run.metrics.get(metric) if run.protocol_of(metric) == protocol else None
+        runs, lambda run: run.score(metric) if run.protocol_of(metric) == protocol else None
     )
 
 

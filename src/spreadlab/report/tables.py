@@ -22,7 +22,7 @@ LATEX = str.maketrans(
     | {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "²": "$^2$"}
     | {"α": r"$\alpha$", "γ": r"$\gamma$", "δ": r"$\delta$", "σ": r"$\sigma$"}
     | {"±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "−": "$-$", "é": r"\'e"}
-    | {"↓": r"$\downarrow$", "↑": r"$\uparrow$", "½": "$1/2$"}
+    | {"↓": r"$\downarrow$", "↑": r"$\uparrow$", "½": "$1/2$", "“": "``", "”": "''"}
 )
 LONG_TEXT = 45  # characters, past which a LaTeX column wraps
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from spreadlab.errors import InputError
 from spreadlab.files import atomic_write
 from spreadlab.report.drawing import Drawing, as_png
-from spreadlab.report.papers.claims import CLAIMS_ROWS
+from spreadlab.report.papers.claims import CLAIMS, CLAIMS_ROWS
 from spreadlab.report.papers.pages import PAGES, page_files
 from spreadlab.report.papers.rows import ITEMS, SCALES
-from spreadlab.report.papers.verdicts import TITLE, claim_files
+from spreadlab.report.papers.verdicts import TITLE, claim_files, judge, opening
 from spreadlab.report.records import UNREADABLE, read_results, run_directories
 from spreadlab.report.sweeps.page import compare
+from spreadlab.report.tables import markdown
 from spreadlab.runs.record import RECORD
 
 REPORT = "report"
@@ -29,16 +30,27 @@ def write_report(results: Path) -> Path:
     folder, records = _folder_for(results), read_results(results)
     shown = {run for row in chain(CLAIMS_ROWS, *ITEMS.values()) for run in row.runs_in(records)}
     others, files = compare("others", results, [run for run in records if run not in shown])
-    files |= claim_files(records)
+    findings = {number: judge(claim, records) for number, claim in enumerate(CLAIMS, start=1)}
+    files |= claim_files(findings)
     links = [f"- [{TITLE}](claims.md)"]
     for name, page in PAGES.items():
         files |= page_files(name, records)
         is_run = any(row.runs_in(records) for row in ITEMS[name])
-        links.append(f"- [{page.title}]({name}.md){'' if is_run else ': no runs yet'}")
+        links.append(f"- [{markdown(page.title)}]({name}.md){'' if is_run else ': no runs yet'}")
     others = (
         f"# Other runs\n\nThe kept runs that belong to no other table.\n\n{others or 'None.'}\n"
     )
-    index = ["# Report", "", SIGNATURE, "", *links, "- [Other runs](others.md)", ""]
+    index = [
+        "# Report",
+        "",
+        "## Do the papers reproduce?",
+        "",
+        opening(findings),
+        "",
+        "## Pages",
+        "",
+    ]
+    index += [*links, "- [Other runs](others.md)", "", SIGNATURE, ""]
     return _replace(folder, files | {"others.md": others, "README.md": "\n".join(index)})
 
 

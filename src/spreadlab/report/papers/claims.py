@@ -1,4 +1,7 @@
-"""The papers' claims, and the rule that decides each. A rule never changes to suit a result."""
+"""The papers' claims and our own questions, with the rule that decides each.
+
+A rule never changes to suit a result.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,237 +10,305 @@ from operator import sub, truediv
 from typing import Any
 
 from spreadlab.report.papers import rows
-from spreadlab.report.papers.rows import LINEAR_NET, PAPERS_NET, SPREAD_EM, STANDARD_EM, Row
+from spreadlab.report.papers.rows import BY_ALPHA, BY_GAMMA, SPREAD_EM, STANDARD_EM, Row
 
-ERROR, LIKELIHOOD = "relative_error", "log_likelihood"
-MIN_ORDINARY_POINTS = 1000
+Term = tuple[Row, str]  # a row, and a metric of its runs
 
 
 @dataclass(frozen=True)
 class Check:
     """One part of a claim: a quantity that should lie between `above` and `below`.
 
-    With neither limit, the quantity is only shown. Each of the `terms` is a row and a metric, and
-    `combine` computes the quantity from them for every seed that has them all. A `geometric`
-    quantity is averaged on a logarithmic scale, as suits errors and ratios. A `share` lies between
-    0 and 1, and so does its interval.
+    With neither limit, the quantity is only shown. `combine` computes it from the `terms`, for each
+    seed that has them all. The `sentence` has the terms' means as its fields, and the quantity
+    follows it, in the format `shown`. A `geometric` one is averaged on a logarithmic scale, as
+    suits errors and ratios.
     """
 
-    label: str
-    terms: Sequence[tuple[Row, str]]
+    sentence: str
+    terms: Sequence[Term]
     combine: Callable[..., Any] = lambda values: values
     above: float = -math.inf
     below: float = math.inf
     geometric: bool = False
-    share: bool = False
+    shown: str = ".3g"
 
     @property
     def rule(self) -> str:
         limits = {"above": self.above, "below": self.below}
-        return " and ".join(f"{side} {at:g}" for side, at in limits.items() if math.isfinite(at))
+        sides = (f"{side} {at:{self.shown}}" for side, at in limits.items() if math.isfinite(at))
+        return " and ".join(sides)
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A paper's claim. It holds if every check does, and does not hold if any one fails."""
+    """A statement that holds if every check does, and does not hold if any one fails.
+
+    `source` is its place in a paper; our own questions have none. One with `ours` is in the
+    report's opening, beside the `paper`'s figure. That text has the means of `terms` as its fields.
+    """
 
     text: str
-    rule: str
     checks: Sequence[Check]
+    source: str = ""
+    paper: str = ""
+    ours: str = ""
 
     @property
-    def terms(self) -> list[tuple[Row, str]]:
-        return [term for check in self.checks for term in check.terms]
+    def terms(self) -> list[Term]:
+        return list(dict.fromkeys(term for check in self.checks for term in check.terms))
 
 
-def _exceeds(label: str, metric: str, higher: Row, lower: Row) -> Check:
-    return Check(label, [(higher, metric), (lower, metric)], sub, above=0)
+def _exceeds(sentence: str, metric: str, higher: Row, lower: Row, shown: str = ".2f") -> Check:
+    return Check(sentence, [(higher, metric), (lower, metric)], sub, above=0, shown=shown)
 
 
-def _ratio(label: str, row: Row, top: str, bottom: str, **limits: float) -> Check:
-    return Check(label, [(row, top), (row, bottom)], truediv, geometric=True, share=False, **limits)
+def _ratio(sentence: str, row: Row, top: str, bottom: str, **fields: Any) -> Check:
+    return Check(sentence, [(row, top), (row, bottom)], truediv, geometric=True, **fields)
 
 
-def _lower_error(label: str, spread: Row, standard: Row) -> Check:
-    return Check(label, [(spread, ERROR), (standard, ERROR)], truediv, below=1, geometric=True)
+def _error(method: str, row: Row, metric: str = "relative_error", **limit: Any) -> Check:
+    noise = f"With sensor noise of {row.overrides['data.gamma']}"
+    sentence = f"{noise}, {method} finds a mixing matrix with a relative error of"
+    return Check(sentence, [(row, metric)], geometric=True, **limit)
 
 
-def _freezing(gamma: float) -> list[Check]:
-    standard, spread = (rows.BY_GAMMA[form][gamma] for form in (STANDARD_EM, SPREAD_EM))
-    return [
-        Check(f"Error of {standard.label}", [(standard, ERROR)], above=0.5, geometric=True),
-        Check(f"Error of {spread.label}", [(spread, ERROR)], below=0.1, geometric=True),
-    ]
+def _lower_error(setting: str, grid: rows.Grid, x: float) -> Check:
+    sentence = (
+        f"With {setting}, EM finds a mixing matrix with a relative error of {{:.3g}} with a spread "
+        "and {:.3g} without, a ratio of"
+    )
+    terms = [(grid[form][x], "relative_error") for form in (SPREAD_EM, STANDARD_EM)]
+    return Check(sentence, terms, truediv, below=1, geometric=True)
 
 
-def _gains_more(label: str, pair: tuple[Row, Row]) -> Check:
-    terms = [(row, LIKELIHOOD) for row in (*pair, rows.BY_ALPHA[0.75], rows.VIMCO_5X5)]
-    return Check(label, terms, lambda a, b, c, d: (a - b) - (c - d), above=0)
+def _sharper(rival: str, row: Row) -> Check:
+    sentence = (
+        "Fine detail holds {:.1%} of the energy of digits generated with Laplace noise, and {:.1%} "
+        f"with {rival}, a gain of"
+    )
+    return _exceeds(sentence, "sharpness", rows.MNIST_LAPLACE, row, ".1%")
 
 
+def _lower_fid(model: str, row: Row, rival: str, other: Row, metric: str = "fid") -> Check:
+    sentence = f"{model} has an FID of {{1:.1f}}, against {{0:.1f}} {rival}, a saving of"
+    return _exceeds(sentence, metric, other, row, ".1f")
+
+
+def _noise_helps(model: str, noisy: Row, plain: Row, metric: str = "fid") -> Claim:
+    check = _lower_fid(model, noisy, "with the same loss and no noise", plain, metric)
+    ours = f"{model} has an FID of {{1:.1f}} with the noise and {{0:.1f}} without"
+    return Claim(f"{model} gains from the noise itself.", [check], ours=ours)
+
+
+def _leads(metric: str, higher: Row, lower: Row) -> Check:
+    first, second = (BASELINES.get(row, row.label) for row in (higher, lower))
+    measure = "a log-likelihood" if metric == LIKELIHOOD else "a final bound"
+    sentence = (
+        f"A belief net trained with {first} gives a test digit {measure} of {{:.2f}} nats, against "
+        f"{{:.2f}} with {second}, a lead of"
+    )
+    return _exceeds(sentence, metric, higher, lower)
+
+
+def _beats_vimco(alpha: float, metric: str, measure: str, **fields: str) -> Claim:
+    text = f"α = {alpha} beats both forms of VIMCO, by {measure}."
+    checks = [_leads(metric, BY_ALPHA[alpha], baseline) for baseline in BASELINES]
+    return Claim(text, checks, ours="{:.2f} nats, against {:.2f} and {:.2f}", **fields)
+
+
+def _gains_more(change: str, pair: tuple[Row, Row]) -> Check:
+    sentence = (
+        f"With {change}, α = 0.75's lead over VIMCO in test log-likelihood, in nats, grows by"
+    )
+    terms = [(row, LIKELIHOOD) for row in (*pair, BY_ALPHA[0.75], rows.VIMCO_5X5)]
+    return Check(sentence, terms, lambda a, b, c, d: (a - b) - (c - d), above=0, shown=".2f")
+
+
+# The α-VIMCO paper's measure is the end of each run's curve of its own test bound on test data.
+LIKELIHOOD, BOUND = "log_likelihood", "final_test_bound"
+BASELINES = {
+    rows.VIMCO_5X5: "VIMCO on 5 groups of 5 samples",
+    rows.VIMCO_1X25: "VIMCO on one group of 25 samples",
+}
 EXACT, LEARNED = rows.EXACT_CASES, rows.MNIST_LEARNED
-GAUSSIANS = {"σ = 0.3": rows.MNIST_GAUSSIAN, "σ = 0.42": rows.MNIST_MATCHED}
-CLAIMS = [
+FIXED, LAPLACE = "On faces, a δ-VAE with a fixed spread", "On digits, a δ-VAE with Laplace noise"
+MAPPED, WIDE = "On faces, a δ-VAE with a learned spread", "Gaussian noise of the same variance"
+PAPERS_CLAIMS = [
     Claim(
-        "Standard EM freezes as γ → 0, and spread EM does not.",
-        "At γ = 0 and 0.001, the relative error is above 0.5 without a spread and below 0.1 with.",
-        [*_freezing(0), *_freezing(0.001)],
-    ),
-    Claim(
-        "Spread EM has the lower error, except at very small N.",
-        "Its error over standard EM's is below 1 at every γ, and at every N from 1,000.",
+        "With no sensor noise, EM cannot unmix signals, and with a spread it can.",
         [
-            _lower_error(
-                f"Error ratio at {symbol} = {value:,}",
-                grid[SPREAD_EM][value],
-                grid[STANDARD_EM][value],
-            )
-            for symbol, grid, values in [
-                ("γ", rows.BY_GAMMA, rows.GAMMAS),
-                ("N", rows.BY_POINTS, [n for n in rows.POINTS if n >= MIN_ORDINARY_POINTS]),
+            _error(method, BY_GAMMA[form][gamma], **limit)
+            for gamma in (0, 0.001)
+            for method, form, limit in [
+                ("standard EM", STANDARD_EM, {"above": 0.5}),
+                ("EM with a spread", SPREAD_EM, {"below": 0.1}),
             ]
-            for value in values
         ],
+        "Spread Divergence, Figure 1(a)",
+        paper="A plot",
+        ours="Error {1:.3f}, against {0:.1f} without",
     ),
     Claim(
-        "FastICA fails on deterministic, non-square mixing.",
-        "At γ = 0, with its usual PCA step, its relative error is above 0.1.",
-        [
-            Check(
-                "FastICA's error",
-                [(rows.BY_GAMMA[SPREAD_EM][0], f"fastica_{ERROR}")],
-                above=0.1,
-                geometric=True,
-            )
-        ],
+        "Spread EM has a lower error than standard EM, except on very few points.",
+        [_lower_error(f"{n:,} points", rows.BY_POINTS, n) for n in rows.POINTS if n >= 1000],
+        "Spread Divergence, Figure 1(b)",
     ),
     Claim(
-        "Eq. 56 is a bound on the spread likelihood: eq. 55's cross term is zero.",
-        "Then it would differ from eq. 27 by a constant, so both fit the same variance to Gaussian "
-        "data, within 2%.",
+        "FastICA fails when there are more sensors than sources, and no noise.",
+        [_error("FastICA after PCA", BY_GAMMA[SPREAD_EM][0], "fastica_relative_error", above=0.1)],
+        "Spread Divergence, section 5.2.1",
+        paper="None given",
+        ours="Error {:.3f}",
+    ),
+    Claim(
+        "The δ-VAE's objective is a bound on the spread likelihood.",
         [
             _ratio(
-                "Its variance over eq. 27's",
-                EXACT,
-                "paper_variance",
-                "elbo_variance",
+                "On Gaussian data, the δ-VAE's objective learns a variance of {:.2f}, where the "
+                "true bound learns {:.2f}, a share of",
+                *(EXACT, "paper_variance", "elbo_variance"),
                 above=0.98,
                 below=1.02,
+                shown=".1%",
             )
         ],
+        "Spread Divergence, eq. 55 and 56",
+        paper="A derivation",
+        ours="Learns a variance of {:.1f}, and the bound {:.1f}",
     ),
     Claim(
         "Spread maximum likelihood is consistent and efficient, and recovers PCA.",
-        "100 times the data cut the error at least fivefold; the estimator's variance is within "
-        "10% of the spread model's Cramér-Rao bound; and PCA's relative error is below 0.001.",
         [
             _ratio(
-                "Error at N = 1,000 over N = 10",
-                EXACT,
-                "variance_rmse_n1000_s1",
-                "variance_rmse_n10_s1",
+                "From 10 points to 1,000, the error of a fitted variance is multiplied by",
+                *(EXACT, "variance_rmse_n1000_s1", "variance_rmse_n10_s1"),
                 below=0.2,
             ),
             _ratio(
-                "Variance over that bound",
-                EXACT,
-                "scaled_variance_n1000_s1",
-                "scaled_variance_exact_n1000_s1",
+                "An estimate's variance is the least that noisy data allow, multiplied by",
+                *(EXACT, "scaled_variance_n1000_s1", "scaled_variance_exact_n1000_s1"),
                 above=0.9,
                 below=1.1,
             ),
-            Check("PCA's error", [(EXACT, "pca_relative_error")], below=1e-3, geometric=True),
             _ratio(
-                "Variance over the clean data's bound",
-                EXACT,
-                "scaled_variance_n1000_s1",
-                "elbo_variance_exact",
+                "An estimate's variance is the least that clean data allow, multiplied by",
+                *(EXACT, "scaled_variance_n1000_s1", "elbo_variance_exact"),
+            ),
+            Check(
+                "A linear model fitted with a spread matches PCA to a relative error of",
+                [(EXACT, "pca_relative_error")],
+                below=1e-3,
+                geometric=True,
             ),
         ],
+        "Spread Divergence, section 5.1 and appendix K",
     ),
     Claim(
-        "Laplace spread gives better and sharper MNIST samples than Gaussian, also at a matched "
-        "variance.",
-        "Its FID is lower and its sharpness higher than with σ = 0.3 and with σ = 0.42.",
-        [
-            *(
-                _exceeds(f"FID saved on {name}", "fid", row, rows.MNIST_LAPLACE)
-                for name, row in GAUSSIANS.items()
-            ),
-            *(
-                _exceeds(f"Sharpness gained on {name}", "sharpness", rows.MNIST_LAPLACE, row)
-                for name, row in GAUSSIANS.items()
-            ),
-            Check("Its sharpness", [(rows.MNIST_LAPLACE, "sharpness")], share=True),
-            Check("Real digits' sharpness", [(rows.MNIST_LAPLACE, "sharpness_real")], share=True),
-        ],
+        "Laplace noise gives sharper digits than Gaussian noise.",
+        [_sharper("Gaussian noise", rows.MNIST_GAUSSIAN)],
+        "Spread Divergence, Figure 2",
+        paper="Pictures",
+        ours="Fine detail {:.1%}, against {:.1%}",
     ),
     Claim(
-        "The learned covariance is largely orthogonal to the data manifold.",
-        "The share of L in the decoder's tangent space is below half that of a random L.",
+        "The cause is the Laplace noise, and not the L1 loss that comes with it.",
+        [_sharper("the same loss and no noise", rows.MNIST_NOISELESS)],
+        "Spread Divergence, a conjecture in section 5.2.2",
+        paper="A conjecture",
+        ours="Fine detail {:.1%}, against {:.1%} with no noise",
+    ),
+    Claim(
+        "A learned covariance is largely orthogonal to the data manifold.",
         [
             _ratio(
-                "L's share of the tangent space over a random L's",
-                LEARNED,
-                "tangent_share",
-                "tangent_share_random",
+                "On digits, {:.1%} of the learned noise lies along the decoder's manifold, against "
+                "{:.1%} of a random noise, a ratio of",
+                *(LEARNED, "tangent_share", "tangent_share_random"),
                 below=0.5,
             ),
-            Check("L's share of the tangent space", [(LEARNED, "tangent_share")], share=True),
             _ratio(
-                "L's norm over its initial norm",
-                LEARNED,
-                "covariance_norm",
-                "covariance_norm_initial",
+                "Training multiplies the size of the noise's learned part by",
+                *(LEARNED, "covariance_norm", "covariance_norm_initial"),
             ),
         ],
+        "Spread Divergence, Figure 2(d)",
     ),
     Claim(
-        "A fixed spread beats the VAE on CelebA, also at a matched variance.",
-        "Its FID is lower than that of both VAEs.",
-        [
-            _exceeds("FID saved on the VAE", "fid", rows.CELEBA_VAE, rows.CELEBA_FIXED),
-            _exceeds("FID saved on the matched VAE", "fid", rows.CELEBA_MATCHED, rows.CELEBA_FIXED),
-        ],
+        "On faces, a δ-VAE beats a VAE.",
+        [_lower_fid(FIXED, rows.CELEBA_FIXED, "for a VAE", rows.CELEBA_VAE)],
+        "Spread Divergence, Table 1",
+        paper="FID 52.7, against 63.0",
+        ours="FID {1:.1f}, against {0:.1f}",
     ),
     Claim(
-        "A learned spread beats a fixed one, also one that is scaled by the map's gain.",
-        "Its FID is lower than that of both fixed spreads.",
-        [
-            _exceeds(
-                "FID saved on the fixed spread", "fid", rows.CELEBA_FIXED, rows.CELEBA_LEARNED
-            ),
-            _exceeds("FID saved on the scaled one", "fid", rows.CELEBA_SCALED, rows.CELEBA_LEARNED),
-        ],
+        "On faces, a learned spread beats a fixed one.",
+        [_lower_fid(MAPPED, rows.CELEBA_LEARNED, "with a fixed one", rows.CELEBA_FIXED)],
+        "Spread Divergence, Table 1",
+        paper="FID 46.5, against 52.7",
+        ours="FID {1:.1f}, against {0:.1f}",
+    ),
+    *(
+        _beats_vimco(alpha, BOUND, "its own test bound", source="α-VIMCO, Figure 1", paper="A plot")
+        for alpha in (0.9, 0.75)
     ),
     Claim(
-        "α = 0.75 and 0.9 beat VIMCO on test data, and small α does worse.",
-        "By the common test log-likelihood, both are above both baselines, and α = 0.1 is below "
-        "both.",
-        [
-            _exceeds(f"Lead of {higher.label} over {lower.label}", LIKELIHOOD, higher, lower)
-            for baseline in (rows.VIMCO_5X5, rows.VIMCO_1X25)
-            for higher, lower in [
-                (rows.BY_ALPHA[0.75], baseline),
-                (rows.BY_ALPHA[0.9], baseline),
-                (baseline, rows.BY_ALPHA[0.1]),
-            ]
-        ],
+        "α = 0.1 does worse than both forms of VIMCO, by its own test bound.",
+        [_leads(BOUND, baseline, BY_ALPHA[0.1]) for baseline in BASELINES],
+        "α-VIMCO, Figure 1",
     ),
     Claim(
         "α-VIMCO gains more with deeper nets and more samples.",
-        "α = 0.75's lead in log-likelihood over VIMCO is larger with two stochastic layers than "
-        "with one, and at 10 × 5 than at 5 × 5.",
-        [_gains_more(f"Further lead with {name}", pair) for name, pair in rows.LARGER.items()],
+        [
+            _gains_more("a second stochastic layer", rows.LARGER["two stochastic layers"]),
+            _gains_more("50 samples in place of 25", rows.LARGER["10 × 5"]),
+        ],
+        "α-VIMCO, a conjecture in section 3",
+    ),
+]
+
+DIGITS, FACES = (rows.SHORT_DIGITS, rows.NOISELESS_DIGITS), (rows.SHORT_FACES, rows.NOISELESS_FACES)
+NOISE_QUESTIONS = [
+    _noise_helps("On digits, a δ-VAE with Gaussian noise", rows.MNIST_GAUSSIAN, rows.MNIST_VAE),
+    _noise_helps(LAPLACE, rows.MNIST_LAPLACE, rows.MNIST_NOISELESS),
+    _noise_helps(FIXED, rows.CELEBA_FIXED, rows.CELEBA_MATCHED),
+    _noise_helps("On digits, our best recipe", *DIGITS),
+    _noise_helps("On digits, our best recipe without its fitted sampler", *DIGITS, "fid_prior"),
+    _noise_helps("On faces, our best recipe", *FACES),
+]
+OTHER_QUESTIONS = [
+    Claim(
+        "Spread EM has a lower error than standard EM at every level of sensor noise.",
+        [_lower_error(f"sensor noise of {gamma}", BY_GAMMA, gamma) for gamma in rows.GAMMAS],
     ),
     Claim(
-        "α-VIMCO at α = ½ beats the Helmholtz machine, a comparison that the paper leaves open.",
-        "With groups of one sample, both ascend the same bound. α-VIMCO's test log-likelihood is "
-        "higher on the linear net and on the paper's.",
+        "Laplace noise gives better digits than Gaussian noise, also at the same variance.",
         [
-            _exceeds(f"Lead on {name}", LIKELIHOOD, net["half"], net["helmholtz"])
-            for name, net in {"the linear net": LINEAR_NET, "the paper's net": PAPERS_NET}.items()
+            _lower_fid(LAPLACE, rows.MNIST_LAPLACE, "with Gaussian noise", rows.MNIST_GAUSSIAN),
+            _lower_fid(LAPLACE, rows.MNIST_LAPLACE, f"with {WIDE}", rows.MNIST_MATCHED),
+            _sharper(WIDE, rows.MNIST_MATCHED),
+        ],
+    ),
+    Claim(
+        "A learned spread does more than shrink the noise by its map's gain.",
+        [_lower_fid(MAPPED, rows.CELEBA_LEARNED, "with a fixed one so shrunk", rows.CELEBA_SCALED)],
+    ),
+    *(_beats_vimco(alpha, LIKELIHOOD, "test log-likelihood") for alpha in (0.9, 0.75)),
+    Claim(
+        "α = 0.1 does worse than both forms of VIMCO, by test log-likelihood.",
+        [_leads(LIKELIHOOD, baseline, BY_ALPHA[0.1]) for baseline in BASELINES],
+    ),
+    Claim(
+        "α-VIMCO at α = ½ beats the Helmholtz machine, which ascends the same bound.",
+        [
+            _exceeds(
+                f"On {name}, α-VIMCO at α = ½ gives a test digit a log-likelihood of {{:.2f}} "
+                "nats, against {:.2f} for the Helmholtz machine, a lead of",
+                *(LIKELIHOOD, net["half"], net["helmholtz"]),
+            )
+            for name, net in [("a linear net", rows.LINEAR_NET), ("a deep net", rows.PAPERS_NET)]
         ],
     ),
 ]
+CLAIMS = [*PAPERS_CLAIMS, *NOISE_QUESTIONS, *OTHER_QUESTIONS]
 CLAIMS_ROWS = [row for claim in CLAIMS for row, _ in claim.terms]

@@ -7,6 +7,7 @@ from itertools import chain
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from spreadlab.errors import InputError
 from spreadlab.report.drawing import (
@@ -92,6 +93,10 @@ def scale_of(runs: pd.DataFrame) -> str:
     return next(iter(runs["scale"]), "none")
 
 
+def is_full_scale(runs: pd.DataFrame) -> bool:
+    return all(run.scale == "paper" and not run.is_subset for run in runs["record"])
+
+
 def expected(runs: pd.DataFrame, wanted: Sequence[Row]) -> list[Row]:
     """Select the rows that `make tables` runs at this scale, or whose runs are here anyway."""
     present = set(runs["row"])
@@ -102,7 +107,7 @@ def page_files(name: str, records: Sequence[Record]) -> dict[str, str | Drawing]
     """Make an item's page, its figure at each scale, and its tables as LaTeX and CSV."""
     page, groups = PAGES[name], comparable_runs(ITEMS[name], records)
     files: dict[str, str | Drawing] = {}
-    lines, tables = [f"# {page.title}"], []
+    lines, tables = [f"# {markdown(page.title)}"], []
     if scale_of(groups[0]) != "paper" and any("paper" in row.scales for row in ITEMS[name]):
         lines.append("Nothing here has been run at `scale=paper`.")
     for runs in groups:
@@ -124,8 +129,8 @@ def _titled(draw: Callable[[pd.DataFrame], Figure], runs: pd.DataFrame) -> Figur
 
 
 def _scale_note(runs: pd.DataFrame) -> str:
-    reduced = any(run.scale != "paper" or run.is_subset for run in runs["record"])
-    warning = " These are reduced runs, not a reproduction of the paper's." if reduced else ""
+    reduced = " These are reduced runs, not a reproduction of the paper's."
+    warning = "" if is_full_scale(runs) else reduced
     return f"Scale: {scale_of(runs)}.{warning}"
 
 
@@ -227,7 +232,8 @@ def _celeba_tables(runs: pd.DataFrame) -> Iterator[Table]:
     papers = [*(PAPER_FIDS.get(row, "") for row in shown), *QUOTED_FIDS.values()]
     note = (
         "The floor is the FID of training images. The paper's figures are at full scale, with "
-        "10,000 samples. It quotes the VAE and the WAEs from Tolstikhin et al. (2017), and the "
+        "10,000 samples, all of CelebA and the official Inception weights, so compare only their "
+        "order with ours. It quotes the VAE and the WAEs from Tolstikhin et al. (2017), and the "
         "best of a search for each GAN from Lucic et al. (2018)."
     )
     yield _table("CelebA FID", runs, note, [*columns, Column("The paper's FID", papers)])
@@ -235,9 +241,12 @@ def _celeba_tables(runs: pd.DataFrame) -> Iterator[Table]:
 
 def _vimco_tables(runs: pd.DataFrame) -> Iterator[Table]:
     metrics = {"Test log-likelihood": ("log_likelihood", 2), "Own test bound": ("test_bound", 2)}
+    metrics["Own test bound, last epoch"] = ("final_test_bound", 2)
     note = (
         "In nats an image. Rank by the log-likelihood: a run's own bound favours a small α. The "
-        "paper gives curves and no figures."
+        "paper gives no figures. Its measure is the last column, the end of the test curve. The "
+        "other two score the epoch that was kept, on all the test images, where a short run's "
+        "curve has only some."
     )
     columns = _columns(runs, expected(runs, rows.VIMCO_TABLE), "Estimator", metrics)
     yield _table("Sigmoid belief nets", runs, note, columns)
@@ -299,10 +308,12 @@ def _vimco_caption(runs: pd.DataFrame) -> str:
     epoch = "the epoch with the best validation bound" if keep == "best" else "the last epoch"
     return (
         "Each line is a run's own bound, as in the paper, averaged over the seeds in brackets. A "
-        "band is ± one standard error. The lower panels enlarge the last third of training. A test "
+        "band is ± one standard error; one seed has none. The lower panels enlarge the last third "
+        "of training. A test "
         f"curve need not end at the table's own test bound: the curve scores each epoch on "
         f"{images}, and the table scores {epoch} on all of them. The table's log-likelihood is "
-        "another quantity, and the only one that can rank the lines."
+        "another quantity, and the only one that can rank the lines. The page of claims says "
+        "whether α = 0.9 and 0.75 beat both baselines, by each measure."
     )
 
 
@@ -340,6 +351,77 @@ def _ablation_tables(runs: pd.DataFrame) -> Iterator[Table]:
         yield _table(title, runs, note, columns)
 
 
+def _loss_errors(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each fit's error. The index is the problem and the seed, and a column is a loss."""
+    errors: dict[Row, dict[tuple[str, int], float]] = {}
+    for row, run in zip(runs["row"], runs["record"], strict=True):
+        for problem in run.settings["problems"]:
+            name = "g-and-k" if problem == "g_and_k" else problem.replace("_", " ").capitalize()
+            fits = {(name, fit["seed"]): fit["error"] for fit in run.tables[problem]}
+            errors.setdefault(row, {}).update(fits)
+    return pd.DataFrame(errors).reindex(columns=expected(runs, ITEMS["losses"]))
+
+
+def _loss_tables(runs: pd.DataFrame) -> Iterator[Table]:
+    if runs.empty:
+        return
+    errors = _loss_errors(runs)
+    means = errors.groupby(level=0, sort=False).mean()
+    shown, problems, peers = list(means), list(means.index), means[rows.PEER_LOSSES]
+    ratios = (means[rows.SPREAD_LOSS] / peers.min(axis=1)).dropna()
+    verdicts = {
+        name: f"{'loses to' if ratio > 1 else 'beats'} {peers.loc[name].idxmin().label}: "
+        f"{ratio:.2f} times its error"
+        for name, ratio in ratios.items()
+    }
+    columns = [Column("Problem", problems)]
+    columns += [Column(row.label, [errors[row][name] for name in problems], 4) for row in shown]
+    columns += [
+        Column("spread_loss, against the best peer", [verdicts.get(p, "") for p in problems])
+    ]
+    note = (
+        "Lower is better, and each problem has its own measure of error. Every loss has the same "
+        "steps and the same search of learning rates, on a seed that is not shown."
+    )
+    if lost := ", ".join(ratios.index[ratios > 1]):
+        note += f" spread_loss has a higher mean error than a peer on: {lost}."
+    yield _table("Error on each problem", runs, note, columns)
+
+    metrics = {"Error": ("geometric_mean_error", 4), "Step, ms": ("step_ms", 1)}
+    overall = scores(runs, "geometric_mean_error")
+    shares = [
+        "" if r is rows.SPREAD_LOSS else overall[rows.SPREAD_LOSS] / overall[r] for r in shown
+    ]
+    columns = [
+        *_columns(runs, shown, "Loss", metrics),
+        Column("spread_loss's share of it", shares, 2),
+    ]
+    note = (
+        "The error is the geometric mean over the problems. A step includes the model's own time, "
+        "and was timed in separate runs, so it is only a rough guide."
+    )
+    yield _table("Over all the problems", runs, note, [*columns[:2], columns[3], columns[2]])
+
+
+def _loss_figure(runs: pd.DataFrame) -> Figure:
+    means = _loss_errors(runs).groupby(level=0, sort=False).mean()
+    ratios = means.div(means.min(axis=1), axis=0)
+    figure = Figure(figsize=(8, 1.5 + 0.4 * len(ratios)), layout="constrained")
+    axis = figure.subplots()
+    for number, row in enumerate(ratios):
+        look = style(number) | {"markersize": 9 if row is rows.SPREAD_LOSS else 5, "ls": ""}
+        axis.plot(ratios[row], range(len(ratios)), label=row.label, **look)
+    axis.set(xscale="log", xlabel="Mean error, as a multiple of the problem's lowest")
+    axis.xaxis.set(
+        major_formatter="{x:g}", major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=""
+    )
+    axis.set_yticks(range(len(ratios)), ratios.index)
+    axis.invert_yaxis()
+    axis.grid(color="0.9")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
 PAGES = {
     "ica": Page(
         "Figure 1: ICA",
@@ -358,4 +440,10 @@ PAGES = {
     ),
     "best": Page("The best recipes", _best_tables),
     "ablation": Page("What each ingredient gives", _ablation_tables),
+    "losses": Page(
+        "spread_loss and four other losses",
+        _loss_tables,
+        _loss_figure,
+        lambda _: "The loss at 1 is a problem's best. Further to the right is worse.",
+    ),
 }

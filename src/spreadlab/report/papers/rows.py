@@ -91,6 +91,7 @@ MNIST_LEARNED = _row(
 MNIST_MATCHED = _row(
     "Control: Gaussian spread with Laplace's variance", "mnist_gaussian spread.sigma=0.42"
 )
+MNIST_NOISELESS = _row("Control: Laplace's L1 loss, with no noise", "mnist_laplace objective=vae")
 
 
 def _sigma_over_gain(run: "Record") -> Overrides:
@@ -112,7 +113,7 @@ CELEBA_AUTHORS = _row(
 )
 CELEBA_BEST = _pictured("Best recipe", "celeba_best fid.prior=false")
 
-_net = _row
+_net = partial(_row, paper_seeds=1)  # as in the paper: a run takes hours
 VIMCO_5X5 = _net("VIMCO, 5 × 5", "sbn_vimco")
 VIMCO_1X25 = _net("VIMCO, 1 × 25", "sbn_vimco model.groups=1 model.group_size=25")
 BY_ALPHA = {a: _net(f"α = {a}", f"sbn_alpha_vimco model.alpha={a}") for a in (0.1, 0.5, 0.75, 0.9)}
@@ -200,6 +201,18 @@ LINEAR_NET = _estimators("sbn_linear", 5, "model.alpha=0.5")
 PAPERS_NET = _estimators("sbn_vimco", 25, "model.alpha=0 estimator.centre_weights=true")
 TIMED = {row: _timed(row) for row in [*LINEAR_NET.values(), *PAPERS_NET.values()]}
 
+# The seeds are inside a run, and every scale but the demo is the same.
+_loss = partial(_row, scales=("paper", "demo"), paper_seeds=1)
+SPREAD_LOSS = _loss("spread_loss", "loss_comparison")
+PEERS = {
+    "Energy distance": "energy",
+    "MMD": "mmd",
+    "Sliced Wasserstein": "sliced",
+    "Sinkhorn": "sinkhorn",
+}
+PEER_LOSSES = [_loss(label, f"loss_comparison loss={name}") for label, name in PEERS.items()]
+NOISY_LOSS = _loss("spread_loss(noisy=True)", "loss_comparison loss=spread_noisy", scales=())
+
 MNIST_MODELS = [MNIST_VAE, MNIST_LAPLACE, MNIST_GAUSSIAN, MNIST_LEARNED]
 CELEBA_MODELS = [CELEBA_VAE, CELEBA_FIXED, CELEBA_LEARNED]
 VIMCO_FIGURE = [*BY_ALPHA.values(), VIMCO_5X5, VIMCO_1X25]
@@ -207,12 +220,13 @@ VIMCO_TABLE = [*VIMCO_FIGURE, *chain(*LARGER.values())]
 # The rows of each page of the report, by the name of its `make` target.
 ITEMS = {
     "ica": [row for grid in [*BY_GAMMA.values(), *BY_POINTS.values()] for row in grid.values()],
-    "mnist": [*MNIST_MODELS, MNIST_MATCHED],
+    "mnist": [*MNIST_MODELS, MNIST_MATCHED, MNIST_NOISELESS],
     "celeba": [*CELEBA_MODELS, CELEBA_MATCHED, CELEBA_SCALED, CELEBA_AUTHORS, CELEBA_BEST],
     "faces": CELEBA_MODELS,
     "vimco": [*VIMCO_TABLE, *TIMED, *TIMED.values()],
     "best": [*chain(*RIVALS.values())],
     "ablation": [*chain(*ABLATIONS.values())],
+    "losses": [SPREAD_LOSS, *PEER_LOSSES, NOISY_LOSS],
 }
 # What `make gpu-check` trains, shortest first. With the GPU's tests it must fit in 20 minutes.
 GPU_CHECK = [
