@@ -19,6 +19,7 @@ defaults:
   - override hydra/sweeper: listing
 
 seed: 0
+image_shape: null # (C, H, W); null takes it from the data
 run_dir: null # runs/<experiment>-<scale>-seed<seed>, and a digest of any other changed settings
 stages_dir: null # shared first stages: stages/, beside the run directory
 cache_dir: ${oc.env:SPREADLAB_CACHE,${user_cache:}}

@@ -17,7 +17,7 @@ from timing import least, report
 from torch import Tensor, nn
 from torch.distributions import Bernoulli
 
-from spreadlab.data.batches import BatchStream
+from spreadlab.data.modules import BatchStream
 from spreadlab.runs.building import build
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import plan_job
@@ -85,6 +85,7 @@ def main() -> None:
     # The time of a step does not depend on which digits it sees.
     cfg = compose(["experiment=sbn_alpha_vimco", "data.bundled_sample=true", *sys.argv[1:]])
     experiment = BeliefNetExperiment(cfg, hardware := plan_job(cfg).hardware())
+    experiment.training()
     module, data, steps = experiment.module, experiment.data, STEPS_PER_EPOCH // PARTS
     net = copy.deepcopy(module.net).to(hardware.device)
     batches = BatchStream(data.splits["train"], cfg.schedule.batch_size, cfg.seed, hardware.device)

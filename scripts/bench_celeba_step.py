@@ -16,7 +16,8 @@ from timing import least, report
 
 from spreadlab.data import ImageSet
 from spreadlab.data.images import to_unit_range
-from spreadlab.delta_vae.building import build_module, build_vae
+from spreadlab.delta_vae import DeltaVAEModule
+from spreadlab.delta_vae.experiment import build_vae
 from spreadlab.runs.building import build
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import plan_job
@@ -47,7 +48,12 @@ def plain_step(cfg: DictConfig, device: torch.device) -> Callable[[int], None]:
 
 def tuned_steps(cfg: DictConfig, hardware: Hardware) -> Callable[[], float]:
     data = ImageSet("noise", {"train": PIXELS}, "", "", False, True)
-    module = build_module(cfg, build(cfg.schedule), hardware)
+    module = DeltaVAEModule(
+        build_vae(cfg, cfg),
+        cfg.schedule.learning_rate,
+        alternation=build(cfg.alternation),
+        hardware=hardware,
+    )
     return partial(seconds_in_trainer, module, data, cfg, STEPS)
 
 

@@ -50,7 +50,7 @@ def bare_epoch(images: Tensor, compile: bool) -> Callable[[], None]:
         kl = (mean.square() + log_variance.exp() - log_variance).sum()
         return (mse_loss(decoded, x, reduction="sum") / SIGMA**2 + kl) / (2 * len(x))
 
-    step = choose_hardware(compile=compile).compiled(loss)
+    step = torch.compile(loss, dynamic=False, disable=not compile)
 
     def epoch() -> None:
         for rows in torch.randperm(len(images), device=images.device).split(BATCH_SIZE):

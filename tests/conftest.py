@@ -96,7 +96,8 @@ def tiny_arguments(celeba_root):
 
     def arguments(experiment, *overrides):
         own_images = experiment == "image_folder"
-        kind = "best" if own_images or "best" in experiment else experiment.partition("_")[0]
+        faces = own_images or experiment in ("celeba_best", "celeba_flow")
+        kind = "best" if faces or experiment == "mnist_best" else experiment.partition("_")[0]
         return [
             f"experiment={experiment}",
             "scale=demo",
@@ -106,7 +107,7 @@ def tiny_arguments(celeba_root):
             "trainer.accelerator=cpu",
             "trainer.precision=float32",
             *TINY[kind].split(),
-            *(TINY["faces"].split() if own_images or experiment == "celeba_best" else []),
+            *(TINY["faces"].split() if faces else []),
             *overrides,
         ]
 
@@ -129,6 +130,27 @@ def before_step(monkeypatch):
 
     monkeypatch.setattr(TrainingModule, "training_step", step_after_action)
     return actions
+
+
+@pytest.fixture
+def moves(monkeypatch):
+    """After each stage, it is given a vector for each optimiser: how far its weights moved."""
+    found, starts = [], []
+
+    def weights(module):
+        groups = [optimiser.param_groups[0] for optimiser in module.trainer.optimizers]
+        return [torch.cat([p.detach().flatten() for p in g["params"]]).cpu() for g in groups]
+
+    def start(module, on_fit_start=TrainingModule.on_fit_start):
+        on_fit_start(module)
+        starts[:] = weights(module)
+
+    def end(module):
+        found.extend(map(torch.sub, weights(module), starts))
+
+    monkeypatch.setattr(TrainingModule, "on_fit_start", start)
+    monkeypatch.setattr(TrainingModule, "on_train_end", end)
+    return found
 
 
 @pytest.fixture

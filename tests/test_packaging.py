@@ -3,7 +3,12 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
+STORED = str(ROOT / "tests/runs/d37e33f/delta_vae/finished")
+RUN = "from spreadlab.commands.train import main; sys.argv[1:] = ["
+SLOW = "pytorch_lightning torchvision torch._dynamo matplotlib scipy sklearn pillow_heif wandb"
 
 
 def test_every_package_is_in_the_wheel():
@@ -13,10 +18,27 @@ def test_every_package_is_in_the_wheel():
     assert set(listed) == found | {"spreadlab.conf", "hydra_plugins"}
 
 
-def test_the_mathematics_imports_no_framework():
-    program = (
-        "import sys, spreadlab, spreadlab.delta_vae;"
-        "spreadlab.spread, spreadlab.frechet_distance, spreadlab.SpreadICA, spreadlab.alpha_bound;"
-        "print(*{'hydra', 'omegaconf', 'pytorch_lightning', 'wandb'} & sys.modules.keys())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+@pytest.mark.processes
+@pytest.mark.parametrize(
+    ("program", "unwanted"),
+    [
+        ("from spreadlab import SpreadICA", "torch"),
+        (
+            "import spreadlab.delta_vae; spreadlab.spread, spreadlab.frechet_distance, "
+            "spreadlab.alpha_bound",
+            "hydra omegaconf pytorch_lightning wandb",
+        ),
+        (f"run = spreadlab.load({STORED!r}); run.encode(run.sample(1))", SLOW),
+        (f"from spreadlab.commands.sample import main; main([{STORED!r}])", SLOW),
+        (f"{RUN}'experiment=mnist_laplace', 'spread.sigma=-1']; main()", SLOW),
+        (f"{RUN}'experiment=sbn_vimco', 'likelihood.samples=0']; main()", SLOW),
+        (f"{RUN}'experiment=image_folder', 'data.path=nowhere']; main()", SLOW),
+        (f"{RUN}'experiment=ica_file', 'data.path=nowhere.csv']; main()", "pytorch_lightning"),
+    ],
+)
+def test_slow_libraries_are_imported_only_where_they_are_needed(program, unwanted):
+    report = "atexit.register(lambda: print(*sys.modules))"
+    command = [sys.executable, "-c", f"import atexit, sys, spreadlab; {report}; {program}"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert "Traceback" not in finished.stderr
+    assert {"spreadlab", *unwanted.split()} & {*finished.stdout.split()} == {"spreadlab"}

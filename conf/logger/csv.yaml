@@ -1,2 +1,2 @@
 # Only history.csv, which every run writes.
-_target_: pytorch_lightning.loggers.logger.DummyLogger
+_target_: null

@@ -1,6 +1,7 @@
 # @package _global_
 # Appendix I.
 defaults:
+  - delta_vae
   - override /data: celeba
   - override /model: conv
   - override /spread: gaussian
@@ -8,8 +9,6 @@ defaults:
   - override /objective: paper
   - override /sampler: prior
   - override /optimiser: adam
-
-family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 spread:
   sigma: 0.5
@@ -38,22 +37,6 @@ alternation: # used if the spread has something to learn
 averaging:
   power: null # a number p averages the networks' weights, with step t weighted as t^p
 
-inspection: # of sharpness, and for copies of training images
-  samples: 1000
-
-fid:
-  enabled: true
-  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
-  split: test # or validation; the held-out bound uses the same split
-  samples: 10000
-  references: null # the whole split
-  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
-  prior: true # beside a fitted sampler, score the prior too, which takes as long again
-
-dino: # a second distance, of the same images as FID
-  model: facebook/dinov2-small # a name on Hugging Face, or a folder; null leaves it out
-  size: 112
-
 scales:
   medium:
     first_stage: {epochs: 18}
@@ -71,13 +54,9 @@ scales:
       validation_images: 200
     # Rate times steps is about the paper's, so the map can move as far.
     alternation: {learning_rate: 1.5e-3}
-    fid: {samples: 2000, references: 2000}
   demo:
-    data: {bundled_sample: true, max_per_split: 256, download: false}
     model: {width: 8}
     first_stage: {epochs: 6}
     schedule:
       {epochs: 4, steps_per_epoch: 12, batch_size: 16, learning_rate: 2.0e-3, validation_images: 32}
     alternation: {learning_rate: 1.0e-2}
-    inspection: {samples: 64}
-    fid: {enabled: false}

@@ -1,6 +1,7 @@
 # @package _global_
 # This project's recipe, not the paper's: see docs/best.md.
 defaults:
+  - delta_vae
   - override /data: celeba
   - override /model: residual
   - override /spread: laplace
@@ -8,8 +9,6 @@ defaults:
   - override /objective: paper
   - override /sampler: fine_mixture
   - override /optimiser: muon
-
-family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 model:
   latent_dim: 256
@@ -54,22 +53,6 @@ alternation: # used if the spread has something to learn
 averaging:
   power: 15 # the networks' weights are averaged, with step t weighted as t^15
 
-inspection: # of sharpness, and for copies of training images
-  samples: 1000
-
-fid:
-  enabled: true
-  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
-  split: test # or validation; the held-out bound uses the same split
-  samples: 10000
-  references: null # the whole split
-  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
-  prior: true # beside a fitted sampler, score the prior too, which takes as long again
-
-dino: # a second distance, of the same images as FID
-  model: facebook/dinov2-small # a name on Hugging Face, or a folder; null leaves it out
-  size: 112
-
 scales:
   medium:
     model: {width: 64, encoder_width: 32, blocks: 1}
@@ -88,9 +71,7 @@ scales:
       batch_size: 32
       learning_rate: 3.0e-3
       validation_images: 200
-    fid: {samples: 2000, references: 2000}
   demo:
-    data: {bundled_sample: true, max_per_split: 256, download: false}
     model: {latent_dim: 16, width: 8, encoder_width: 8, blocks: 0}
     map: {width: 8}
     first_stage: {epochs: 5}
@@ -101,5 +82,3 @@ scales:
       batch_size: 16
       learning_rate: 5.0e-3
       validation_images: 32
-    inspection: {samples: 64}
-    fid: {enabled: false}

@@ -1,6 +1,7 @@
 # @package _global_
 # Appendix H. It gives no batch size, so this takes CelebA's.
 defaults:
+  - delta_vae
   - override /data: mnist
   - override /model: mlp
   - override /spread: gaussian
@@ -8,8 +9,6 @@ defaults:
   - override /objective: paper
   - override /sampler: prior
   - override /optimiser: adam
-
-family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 first_stage:
   epochs: 1
@@ -43,32 +42,12 @@ trainer:
 averaging:
   power: null # a number p averages the networks' weights, with step t weighted as t^p
 
-inspection: # of sharpness, and for copies of training images
-  samples: 1000
-
-fid:
-  enabled: true
-  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
-  split: test # or validation; the held-out bound uses the same split
-  samples: 10000
-  references: null # the whole split
-  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
-  prior: true # beside a fitted sampler, score the prior too, which takes as long again
-
-dino: # a second distance, of the same images as FID
-  model: facebook/dinov2-small # a name on Hugging Face, or a folder; null leaves it out
-  size: 112
-
 scales:
   medium:
     schedule: {steps_per_epoch: 550} # the paper's whole length fits
   small:
     model: {width: 256}
     schedule: {epochs: 50, steps_per_epoch: 550}
-    fid: {samples: 2000, references: 2000}
   demo:
-    data: {bundled_sample: true, max_per_split: 256, download: false}
     model: {width: 128, latent_dim: 12}
     schedule: {epochs: 10, steps_per_epoch: 200, learning_rate: 2.0e-3, validation_images: 200}
-    inspection: {samples: 64}
-    fid: {enabled: false}

@@ -1,6 +1,7 @@
 # @package _global_
 # This project's recipe, not the paper's: see docs/best.md.
 defaults:
+  - delta_vae
   - override /data: mnist
   - override /model: residual
   - override /spread: laplace
@@ -8,8 +9,6 @@ defaults:
   - override /objective: paper
   - override /sampler: large_mixture
   - override /optimiser: adam
-
-family: spreadlab.delta_vae.experiment.DeltaVAEExperiment
 
 model:
   latent_dim: 32
@@ -46,32 +45,12 @@ alternation: # used if the spread has something to learn
 averaging:
   power: 15 # the networks' weights are averaged, with step t weighted as t^15
 
-inspection: # of sharpness, and for copies of training images
-  samples: 1000
-
-fid:
-  enabled: true
-  weights: ${oc.env:SPREADLAB_FID_WEIGHTS,null} # null downloads the official file
-  split: test # or validation; the held-out bound uses the same split
-  samples: 10000
-  references: null # the whole split
-  exact: true # false runs Inception in bfloat16 where that is native: enough to rank settings
-  prior: true # beside a fitted sampler, score the prior too, which takes as long again
-
-dino: # a second distance, of the same images as FID
-  model: facebook/dinov2-small # a name on Hugging Face, or a folder; null leaves it out
-  size: 112
-
 scales:
   medium:
     schedule: {epochs: 100, steps_per_epoch: 860}
   small:
     schedule: {epochs: 50, steps_per_epoch: 360}
-    fid: {samples: 2000, references: 2000}
   demo:
-    data: {bundled_sample: true, max_per_split: 256, download: false}
     model: {latent_dim: 12, width: 8, encoder_width: 8}
     schedule:
       {epochs: 8, steps_per_epoch: 100, batch_size: 32, learning_rate: 1.0e-2, validation_images: 200}
-    inspection: {samples: 64}
-    fid: {enabled: false}

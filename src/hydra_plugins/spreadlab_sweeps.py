@@ -5,21 +5,28 @@ Every Hydra program in the environment imports this file, so it imports nothing 
 
 import itertools
 import json
+import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from hydra._internal.core_plugins import basic_sweeper
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus, configure_log
-from hydra.plugins import launcher
+from hydra.plugins import launcher, sweeper
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher  # type: ignore[import-untyped]
 from omegaconf import DictConfig
 
 from spreadlab.errors import InputError, SpreadlabError
 
-MOST_JOBS = 100_000
+log = logging.getLogger("spreadlab.sweeps")
+
+MAX_JOBS = 100_000
+MAX_ARRAY_SIZE = 1000  # SLURM's MaxArraySize is 1,001 unless a cluster raises it
 
 
 class LocalLauncher(launcher.Launcher):
@@ -52,9 +59,7 @@ class LocalLauncher(launcher.Launcher):
             for index, (label, overrides) in enumerate(zip(labels, job_overrides, strict=True))
         ]
         slots = local.share_out(len(jobs), self.jobs, self.gpus_per_job)
-        local.log.info(
-            "Running %d jobs, %d at once. Their output: %s", len(jobs), len(slots), folder
-        )
+        log.info("Running %d jobs, %d at once. Their output: %s", len(jobs), len(slots), folder)
         return [
             JobReturn(status=JobStatus.FAILED, _return_value=SpreadlabError(failure))
             if failure
@@ -83,8 +88,12 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
                 return [JobReturn(status=JobStatus.FAILED, _return_value=failure)]
 
         # The base class submits the jobs and waits for them in one call, with no hook in between.
+        results: list[JobReturn] = []
         with patch.object(SlurmJob, "results", results_or_failure):
-            return super().launch(job_overrides, initial_job_idx)
+            for start in range(0, len(job_overrides), MAX_ARRAY_SIZE):
+                array = job_overrides[start : start + MAX_ARRAY_SIZE]
+                results += super().launch(array, initial_job_idx + start)
+        return results
 
 
 class ListingSweeper(basic_sweeper.BasicSweeper):
@@ -102,38 +111,86 @@ class ListingSweeper(basic_sweeper.BasicSweeper):
         self, overrides: list[Any], max_batch_size: int | None
     ) -> list[list[list[str]]]:
         sweeps = [o.sweep_string_iterator() for o in overrides if o.is_discrete_sweep()]
-        counts = [len(list(itertools.islice(values, MOST_JOBS + 1))) for values in sweeps]
-        if math.prod(counts) * len(self._listed) > MOST_JOBS:
-            raise InputError(f"A sweep has at most {MOST_JOBS:,} jobs. Give fewer values.")
+        counts = [len(list(itertools.islice(values, MAX_JOBS + 1))) for values in sweeps]
+        if math.prod(counts) * len(self._listed) > MAX_JOBS:
+            raise InputError(f"A sweep has at most {MAX_JOBS:,} jobs. Give fewer values.")
         (grid,) = super().split_arguments(overrides, None)
         jobs = [[*listed, *point] for listed in self._listed for point in grid]
         return list(self.split_overrides_to_chunks(jobs, max_batch_size))
 
     def setup(self, **context: Any) -> None:
         super().setup(**context)
-        self._launcher: Any = self.launcher
-        self.launcher = self  # type: ignore[assignment]
-        self._failures: list[str] = []
-        self._launched = 0
+        self.launcher = self._jobs = _FailureList(self.launcher, hide=True)  # type: ignore[assignment]
+
+    def sweep(self, arguments: list[str]) -> Any:
+        results = super().sweep(arguments)
+        if self._jobs.failures:
+            raise SpreadlabError(str(self._jobs))
+        return results
+
+
+class OptunaSweeper(sweeper.Sweeper):
+    """Hydra's Optuna sweeper, but a trial that fails is listed at the end and stops no other."""
+
+    def __init__(self, **options: Any):
+        from hydra_plugins.hydra_optuna_sweeper._impl import OptunaSweeperImpl
+
+        self._search = OptunaSweeperImpl(**options)
+
+    def setup(self, **context: Any) -> None:
+        self._search.setup(**context)
+        self._search.launcher = self._jobs = _FailureList(self._search.launcher, hide=False)
+
+    def sweep(self, arguments: list[str]) -> None:
+        logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.INFO)
+        try:
+            # A grid's last trial calls this, which raises outside `Study.optimize`.
+            with patch("optuna.Study.stop"):
+                self._search.sweep(arguments)
+        except ValueError:
+            if not 0 < self._jobs.launched == len(self._jobs.failures):
+                raise
+            raise SpreadlabError(str(self._jobs)) from None  # no trial is the best
+        if self._jobs.failures:
+            log.warning("%s", self._jobs)
+
+
+def adapt_optuna() -> None:
+    """Make `hydra/sweeper=optuna` choose `OptunaSweeper` in this process, if it is installed."""
+    Plugins.instance()  # it stores the plugin's own config, which must not come later
+    with suppress(ImportError):
+        from hydra_plugins.hydra_optuna_sweeper.config import OptunaSweeperConf
+
+        settings = OptunaSweeperConf(
+            _target_=f"{__name__}.OptunaSweeper",
+            direction="${direction:${optimized_metric},minimize,maximize}",
+            max_failure_rate=1.0,
+        )
+        ConfigStore.instance().store("optuna", settings, group="hydra/sweeper")
+
+
+class _FailureList:
+    """Stands in for a sweeper's launcher, and lists the jobs that fail. It can `hide` them too."""
+
+    def __init__(self, launcher: Any, hide: bool):
+        self._launcher, self._hide = launcher, hide
+        self.launched = 0
+        self.failures: list[str] = []
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> list[JobReturn]:
         results = self._launcher.launch(job_overrides, initial_job_idx=initial_job_idx)
-        self._launched += len(results)
-        self._failures += [
+        self.launched += len(results)
+        self.failures += [
             f"  {label}: {result._return_value}"
             for label, result in zip(_labels(job_overrides), results, strict=True)
             if result.status != JobStatus.COMPLETED
         ]
-        return [result for result in results if result.status == JobStatus.COMPLETED]
+        return [r for r in results if r.status == JobStatus.COMPLETED or not self._hide]
 
-    def sweep(self, arguments: list[str]) -> Any:
-        results = super().sweep(arguments)
-        if self._failures:
-            heading = f"{len(self._failures)} of {self._launched} jobs failed:"
-            raise SpreadlabError("\n".join([heading, *self._failures]))
-        return results
+    def __str__(self) -> str:
+        return "\n".join([f"{len(self.failures)} of {self.launched} jobs failed:", *self.failures])
 
 
 def _optimized_value(overrides: Sequence[str]) -> float | None:
@@ -143,12 +200,11 @@ def _optimized_value(overrides: Sequence[str]) -> float | None:
     cfg = compose(overrides)
     if not cfg.optimized_metric:
         return None
-    from spreadlab.runs.monitoring import optimized_value
     from spreadlab.runs.record import RECORD, read_record
-    from spreadlab.runs.train import plan_job
+    from spreadlab.runs.train import FinishedRun, plan_job
 
     folder = plan_job(cfg).folder
-    return optimized_value(cfg.optimized_metric, read_record(folder / RECORD)["metrics"], folder)
+    return FinishedRun(folder, read_record(folder / RECORD)).metric(cfg.optimized_metric)
 
 
 def _labels(job_overrides: Sequence[Sequence[str]]) -> list[str]:

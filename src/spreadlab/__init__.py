@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from spreadlab.ica.estimator import SpreadICA
     from spreadlab.metrics.frechet import frechet_distance
     from spreadlab.report.records import read_records
-    from spreadlab.runs.loading import load
+    from spreadlab.runs.loading import load, pretrained
     from spreadlab.vimco import alpha_bound, surrogate_loss, vimco_loss
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "alpha_bound",
     "frechet_distance",
     "load",
+    "pretrained",
     "read_records",
     "spread",
     "surrogate_loss",
@@ -29,6 +30,7 @@ __getattr__ = lazy_names(
     alpha_bound="spreadlab.vimco:alpha_bound",
     frechet_distance="spreadlab.metrics.frechet:frechet_distance",
     load="spreadlab.runs.loading:load",
+    pretrained="spreadlab.runs.loading:pretrained",
     read_records="spreadlab.report.records:read_records",
     spread="spreadlab.spread:",
     surrogate_loss="spreadlab.vimco:surrogate_loss",

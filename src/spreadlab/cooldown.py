@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 from spreadlab.errors import require_choice, require_count
 from spreadlab.parts import Part
@@ -32,6 +33,21 @@ class Cooldown(Part):
         require_count("start", self.start, at_least=0)
         require_count("end", self.end, at_least=self.start + 1)
         require_choice("shape", self.shape, COOLDOWN_SHAPES)
+
+    @classmethod
+    def over(cls, steps: float, end: int, shape: str = "linear", earliest: int = 0) -> Self:
+        """Make the cooldown of a run's last steps.
+
+        Arguments:
+            steps: Its length, which is rounded to at least one step.
+            end: The number of steps in the run.
+            shape: As for the class.
+            earliest: The step at which it starts, if the run is shorter than it.
+
+        Returns:
+            The cooldown.
+        """
+        return cls(max(end - max(1, round(steps)), earliest), end, shape)
 
     def at(self, step: int) -> float:
         """Compute the factor by which to multiply the learning rate.

@@ -58,6 +58,12 @@ def write_json(path: Path, content: object) -> None:
     write_text(path, as_json(content))
 
 
+def new_figure(figsize: tuple[float, float]) -> "Figure":
+    from matplotlib.figure import Figure  # slow, and needed only at the end of a run
+
+    return Figure(figsize, layout="constrained")
+
+
 def write_figure(path: Path, figure: "Figure") -> Path:
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=100)
@@ -101,3 +107,14 @@ def lock_for(path: Path) -> FileLock:
 def digest(content: object) -> str:
     """Hash anything that JSON can hold, to 16 hexadecimal digits that are the same in every run."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def require_known_format(content: Any, newest: int, path: Path) -> None:
+    found = content.get("format") if isinstance(content, dict) else None
+    if found is None:
+        raise InputError(f"{path} was not written by spreadlab. Restore the run's own file.")
+    if found not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format {found}, and this release reads up to format {newest}. "
+            "Upgrade spreadlab."
+        )

@@ -1,24 +1,24 @@
 """Grids of images, as PNG files."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
-from torchvision.utils import save_image
+from torch.nn.functional import pad
 
 from spreadlab.files import atomic_write
 
-COLUMNS = 8
+COLUMNS, GAP = 8, 2
 GRID_SEED = 0  # not the run's seed: every grid shows the same latent codes
 
 
-class Generator(Protocol):
-    def sample(self, n: int, seed: int = 0) -> Tensor: ...
-
-
-def save_samples(model: Generator, folder: Path) -> Path:
-    return save_grid(model.sample(COLUMNS**2, GRID_SEED), folder / "samples.png")
+def save_samples(sample: Callable[[int, int], Tensor], folder: Path) -> Path:
+    """Save `samples.png`, from a function that takes a count and a seed."""
+    return save_grid(sample(COLUMNS**2, GRID_SEED), folder / "samples.png")
 
 
 def save_pairs(above: Tensor, below: Tensor, path: Path, columns: int = COLUMNS) -> Path:
@@ -31,5 +31,17 @@ def save_pairs(above: Tensor, below: Tensor, path: Path, columns: int = COLUMNS)
 
 def save_grid(images: Tensor, path: Path, columns: int = COLUMNS) -> Path:
     with atomic_write(path) as file:
-        save_image(images, file, format="png", nrow=columns)
+        Image.fromarray(tiled(images, columns)).save(file, format="png")
     return path
+
+
+def tiled(images: Tensor, columns: int) -> NDArray[np.uint8]:
+    """Lay images (N, C, H, W) out as one picture in bytes, (height, width, 3), with black lines.
+
+    torchvision's `make_grid` does the same, but importing it takes as long as importing PyTorch.
+    """
+    columns, gap = min(columns, len(images)), GAP if len(images) > 1 else 0
+    images = images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images
+    cells = pad(images, (gap, 0, gap, 0, 0, 0, 0, -len(images) % columns))
+    grid = cells.unflatten(0, (-1, columns)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    return pad(grid, (0, 0, 0, gap, 0, gap)).mul(255).add(0.5).clamp(0, 255).byte().cpu().numpy()

@@ -1,10 +1,10 @@
 """Context managers for using a network during its training without disturbing that training."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 @contextmanager
@@ -44,5 +44,23 @@ def measuring(module: nn.Module, seed: int = 0) -> Iterator[torch.device]:
     """Evaluate with a fixed seed, and restore the random state afterwards. Yields the device."""
     device = next(module.parameters()).device
     with torch.random.fork_rng([device] if device.type == "cuda" else []), evaluating(module):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reseed every GPU
+        default_generator(device).manual_seed(seed)
         yield device
+
+
+def with_same_draws(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    """Apply a random function to each example as a batch of one, from the same seed, and stack.
+
+    It reseeds the device's default generator, so call it inside `measuring`.
+    """
+    results = []
+    for example in batch.split(1):
+        default_generator(batch.device).manual_seed(0)
+        results.append(function(example))
+    return torch.stack(results)
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    on_gpu = device.type == "cuda"
+    return torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator

@@ -29,6 +29,11 @@ class ForeignPart(InputError):
         super().__init__(target)
         self.target = target
 
+    def __str__(self) -> str:
+        return (
+            f"{self.target} is not one of spreadlab's parts, so it cannot be rebuilt from a file."
+        )
+
 
 class Part:
     """An object that remembers its constructor's arguments, so that it can be described."""
@@ -40,9 +45,21 @@ class Part:
 
 
 def arguments_of(part: Part) -> dict[str, Any]:
+    """Return the arguments that would build `part` as it is now.
+
+    They are those that it was built with, unless an attribute of the same name has been set since,
+    as when a callback lowers a noise's `sigma` or replaces the noise.
+    """
     positional, named = vars(part)["_arguments"]
-    names = list(inspect.signature(type(part).__init__).parameters)[1:]
-    return dict(zip(names, positional, strict=False)) | named
+    _, *takes = inspect.signature(type(part).__init__).parameters.values()
+    arguments = dict(zip((argument.name for argument in takes), positional, strict=False)) | named
+    for argument in takes:
+        now = getattr(part, argument.name, ...)
+        now = now.item() if getattr(now, "shape", None) == () else now
+        is_plain = now is None or isinstance(now, Part | str | int | float)
+        if is_plain and (argument.name in arguments or now != argument.default):
+            arguments[argument.name] = now
+    return arguments
 
 
 def describe(value: Any) -> Any:
@@ -77,6 +94,16 @@ def rebuild(description: Any, **more: object) -> Any:
     target = own_class(str(description["_target_"]))
     arguments = {k: rebuild(v) for k, v in description.items() if not k.startswith("_")} | more
     return partial(target, **arguments) if description.get("_partial_") else target(**arguments)
+
+
+def restore(part: Any, description: dict[str, Any]) -> Any:
+    """Give `part` the description's values, or build a new part if they are not its attributes."""
+    now = describe(part)
+    changes = {name: value for name, value in description.items() if value != now.get(name)}
+    if not changes.keys() <= vars(part).keys():
+        return rebuild(description)
+    vars(part).update(changes)
+    return part
 
 
 def own_class(target: str) -> type:

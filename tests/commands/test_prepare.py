@@ -46,3 +46,8 @@ def test_a_users_own_experiment_file(tmp_path, caplog):
     with searching("mine"):
         prepare(["experiment=pairs", "scale=demo"])
     assert "pairs is ready" in caplog.text
+
+
+def test_an_experiment_without_its_dino_is_not_ready(tiny_arguments, row_sums_for_inception):
+    with pytest.raises(SpreadlabError, match="Not ready:\n  mnist_vae: tests do not download"):
+        prepare(tiny_arguments("mnist_vae", "fid.enabled=true"), features=False)

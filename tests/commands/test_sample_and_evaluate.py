@@ -7,11 +7,13 @@ import pytest
 import torch
 import yaml
 from PIL import Image
+from torchvision.utils import save_image
 
 import spreadlab
 from spreadlab.commands import evaluate, sample
 from spreadlab.data.images import to_pixels
-from spreadlab.delta_vae.reopening import reopen_vae
+from spreadlab.delta_vae.experiment import DeltaVAEExperiment
+from spreadlab.grids import save_grid
 from spreadlab.runs import images as sources
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import train
@@ -73,7 +75,7 @@ def test_the_grid_the_files_and_the_interpolations_show_the_same_samples(digits_
 
 def test_reconstructions_use_the_learned_map_and_the_given_pictures(tiny, celeba_root):
     run = train(tiny("celeba_learned_spread"))
-    vae = reopen_vae(spreadlab.load(run.folder))
+    vae = DeltaVAEExperiment.reopen(spreadlab.load(run.folder)).vae
     stored = torch.load(run.folder / run.record["checkpoint"])["state_dict"]
     torch.testing.assert_close({f"vae.{k}": v for k, v in vae.state_dict().items()}, dict(stored))
     Path("mine").mkdir()
@@ -81,6 +83,20 @@ def test_reconstructions_use_the_learned_map_and_the_given_pictures(tiny, celeba
     draw(run.folder, "--kind", "reconstructions", "--images", "mine", "-o", "pairs.png")
     assert (tile("pairs.png", 0, 0, 64) == [0, 0, 255]).all()
     assert Image.open("pairs.png").size == (68, 134)
+
+
+def test_a_second_picture_does_not_replace_the_first(digits_run):
+    draw(digits_run.folder, "-n", 1)
+    draw(digits_run.folder, "-n", 4)
+    sizes = {path.stem[-4:]: Image.open(path).size for path in Path().glob("*.png")}
+    assert sizes == {"id-0": (28, 28), "-0-2": (62, 62)}
+
+
+@pytest.mark.parametrize(("count", "channels"), [(1, 1), (3, 3), (11, 1)])
+def test_a_grid_is_torchvisions(count, channels):
+    images = 1.2 * torch.rand(count, channels, 5, 7) - 0.1
+    save_image(images, "theirs.png", nrow=4)
+    assert save_grid(images, Path("ours.png"), 4).read_bytes() == Path("theirs.png").read_bytes()
 
 
 def test_moved_data_are_asked_for(folder_run, celeba_root):

@@ -117,7 +117,7 @@ def test_the_recorded_fid_is_that_of_the_loaded_runs_samples(tiny, inception_wei
 def test_a_quick_fid_records_its_precision_and_can_leave_out_the_prior(
     tiny, inception_weights, monkeypatch, native, precision
 ):
-    monkeypatch.setattr("spreadlab.delta_vae.scoring.has_native_bfloat16", lambda _: native)
+    monkeypatch.setattr("spreadlab.delta_vae.experiment.has_native_bfloat16", lambda _: native)
     monkeypatch.setattr("spreadlab.metrics.fid.frechet_distance", lambda *_: 0.0)  # takes seconds
     fid = ["fid.enabled=true", "fid.samples=2", "fid.references=2", "fid.exact=false"]
     fid += ["fid.prior=false", f"fid.weights={inception_weights}"]

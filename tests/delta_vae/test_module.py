@@ -19,7 +19,7 @@ from spreadlab.delta_vae import (
     MLPAutoencoder,
     PaperObjective,
 )
-from spreadlab.delta_vae.building import build_vae
+from spreadlab.delta_vae.experiment import build_vae
 from spreadlab.errors import InputError
 from spreadlab.runs.train import train
 from spreadlab.spread import LaplaceNoise, WitnessMap
@@ -120,36 +120,13 @@ def test_a_first_stage_is_not_shared_across_settings(tiny, change):
     assert len({run.record["provenance"]["parent"] for run in runs}) == 2
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "experiment", ["mnist_learned_covariance", "celeba_learned_spread", "celeba_best"]
-)
-def test_a_replayed_graph_trains_as_eager_steps_do(tiny, experiment, history_of):
-    settings = ["trainer.accelerator=cuda", "schedule.steps_per_epoch=6", "schedule.decay_steps=9"]
-    settings.append("schedule.decay=0.5")
-    runs = [
-        train(tiny(experiment, *settings, f"trainer.capture={on}", f"run_dir={on}/run"))
-        for on in (True, False)
-    ]
-    losses = [[float(row["train_loss"]) for row in history_of(run)] for run in runs]
-    assert losses[0] == pytest.approx(losses[1], rel=2e-3)
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
-def test_the_tuned_gpu_path_agrees_with_the_cpu(tiny, experiment):
-    tuned = ["trainer.accelerator=cuda", "trainer.precision=auto", "trainer.compile=true"]
-    on_gpu, on_cpu = train(tiny(experiment, *tuned)), train(tiny(experiment))
-    assert on_gpu.record["provenance"]["hardware"]["gpu"]
-    expected = on_cpu.record["metrics"]["spread_bound"]
-    assert on_gpu.record["metrics"]["spread_bound"] == pytest.approx(expected, rel=0.05)
-
-
-@pytest.mark.parametrize("experiment", ["mnist_learned_covariance", "celeba_learned_spread"])
-def test_the_perturbation_objective_trains_with_a_learned_spread(tiny, experiment, history_of):
-    history = history_of(train(tiny(experiment, "objective=perturbation")))
-    assert any("spread" in row["phase"] for row in history)
-    assert float(history[-1]["train_loss"]) != float(history[-2]["train_loss"])
+def test_the_perturbation_objective_moves_the_networks_and_a_learned_spread(
+    tiny, experiment, moves
+):
+    train(tiny(experiment, "objective=perturbation", "first_stage.epochs=0"))
+    networks, spread = moves
+    assert (networks != 0).float().mean() > 0.3 and (spread != 0).all()
 
 
 def test_a_cooldown_takes_the_second_stages_rate_to_zero_and_rules_out_extending(tiny, history_of):

@@ -87,4 +87,4 @@ def test_bfloat16_reaches_the_layers_but_not_the_sigmoid_or_the_loss():
         assert model.decode(torch.zeros(1, 2)).max().item() == pytest.approx(0.999089, abs=1e-6)
         assert {term.dtype for term in vae(torch.rand(3, 1, 4, 4))} == {torch.float32}
     model.sample(1)
-    assert seen == [torch.bfloat16, torch.bfloat16, torch.float32]
+    assert (set(seen[:-1]), seen[-1]) == ({torch.bfloat16}, torch.float32)

@@ -3,7 +3,7 @@ import torch
 
 import spreadlab
 from spreadlab.delta_vae import MixtureSampler, MLPAutoencoder, PriorSampler
-from spreadlab.delta_vae.averaging import WeightAverage
+from spreadlab.delta_vae.module import WeightAverage
 from spreadlab.errors import InputError
 from spreadlab.runs.building import build
 from spreadlab.runs.config import compose, options_of

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from spreadlab.delta_vae.tangents import tangent_share
+from spreadlab.delta_vae.evaluation import tangent_share
 
 
 class Circle:

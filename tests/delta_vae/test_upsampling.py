@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import conv2d, interpolate
 
 from spreadlab.delta_vae import ConvAutoencoder, ResidualAutoencoder, SpatialAutoencoder
-from spreadlab.delta_vae.upsampling import UpsampleConv, UpsampleToImage
+from spreadlab.delta_vae.residual_networks import UpsampleConv, UpsampleToImage
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 5)])

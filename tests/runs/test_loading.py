@@ -2,13 +2,14 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import spreadlab
 from spreadlab.commands import sample
-from spreadlab.delta_vae import MLPAutoencoder
+from spreadlab.delta_vae import MixtureSampler, MLPAutoencoder
 from spreadlab.errors import InputError
 from spreadlab.runs.train import train
 from spreadlab.training.signals import Interrupted
@@ -88,3 +89,54 @@ def test_a_long_epoch_redraws_the_picture_by_time(tiny, before_step, tmp_path, m
         before_step[step] = lambda _: pictures.add((tmp_path / "run/samples.png").read_bytes())
     train(tiny("mnist_vae", "run_dir=run"))
     assert len(pictures) == 3
+
+
+def test_until_a_sampler_is_fitted_a_gaussian_of_the_codes_stands_in(tiny, before_step):
+    before_step[2] = lambda module: module.average.model.encoder[1].bias.data[:4].add_(500)
+    before_step[3] = lambda _: signal.raise_signal(15)
+    with pytest.raises(Interrupted):
+        train(tiny("mnist_best", "run_dir=run", "averaging.power=0"))
+    run = spreadlab.load("run")
+    assert isinstance(run.sampler, MixtureSampler) and run.sampler.codes(20).min() > 100
+
+
+def test_a_noise_that_a_callback_changed_is_recorded_and_reopened(tiny, before_step):
+    before_step[4] = lambda module: setattr(module.vae.noise, "sigma", 1e-9)
+    before_step[7] = lambda _: signal.raise_signal(15)
+    with pytest.raises(Interrupted):
+        train(tiny("mnist_gaussian", "objective=elbo", "optimiser.eps=1"))
+    finished = train(tiny("mnist_gaussian", "objective=elbo", "optimiser.eps=1"))
+    assert finished.record["provenance"]["spread"]["noise"]["sigma"] == 1e-9
+    run, images = spreadlab.load(finished.folder), torch.rand(2, 1, 28, 28)
+    torch.testing.assert_close(run.encode(images), run.model.encode(images)[0])
+
+
+STORED = Path(__file__).with_name("d37e33f")
+
+
+@pytest.mark.parametrize("family", ["delta_vae", "flow", "belief_net"])
+def test_an_exported_generator_has_the_distribution_of_the_samples(family):
+    run = spreadlab.load(STORED / family / "finished")
+    if family == "delta_vae":  # make the sampler unlike the prior, and its components unequal
+        run.sampler.weights, run.sampler.means = torch.tensor([0.8, 0.2]), torch.eye(2) * 30
+    if family == "flow":
+        run.sampler.velocity.last.bias.data.fill_(-5)
+    generator, dynamic = run.generator(), [{0: torch.export.Dim("n")}]
+    noise = torch.randn(3000, generator.noise_size)
+    exported = torch.export.export(generator, (noise[:5],), dynamic_shapes=dynamic).module()
+    found, expected = exported(noise), run.sample(3000)
+    assert ((found.mean(0) - expected.mean(0)).abs() < 0.15 * expected.std(0) + 1e-6).all()
+    assert found.std(0).sum().item() == pytest.approx(expected.std(0).sum().item(), rel=0.1)
+
+
+def test_a_saved_copy_works_alike_and_has_no_path(tiny, tmp_path):
+    run = spreadlab.load(train(tiny("image_folder", "data.size=32")).folder)
+    copy, images = spreadlab.load(run.save("copy")), run.sample(3)
+    assert torch.equal(copy.sample(3), images) and torch.equal(
+        copy.encode(images), run.encode(images)
+    )
+    files = list(Path("copy").iterdir())
+    assert not any(tmp_path.name.encode() in file.read_bytes() for file in files)
+    assert sum(file.stat().st_size for file in files) < run.checkpoint.stat().st_size
+    with pytest.raises(InputError, match="not an empty folder"):
+        run.save("copy")

@@ -1,4 +1,4 @@
-"""Runs that earlier code wrote: `format_1/` by commit c97cb17, and `483e917/` by that release.
+"""Runs that earlier code wrote: `format_1/` by commit c97cb17, and the others by those releases.
 
 They lack only their pictures. Never write them again.
 """
@@ -20,8 +20,11 @@ from spreadlab.runs.train import FinishedRun, train
 
 FIXTURE = Path(__file__).with_name("format_1")
 FINISHED = "mnist_learned_covariance-demo-seed0-0d956a29"
-RELEASE = Path(__file__).with_name("483e917")
-COMMANDS = json.loads((RELEASE / "commands.json").read_text())
+COMMANDS = {
+    f"{path.parent.name}/{family}": command
+    for path in sorted(FIXTURE.parent.glob("*/commands.json"))
+    for family, command in json.loads(path.read_text()).items()
+}
 RECORD = json.loads((FIXTURE / FINISHED / "result.json").read_text())
 COMMAND = [
     *["experiment=mnist_learned_covariance", "scale=demo", "trainer.accelerator=cpu"],
@@ -63,7 +66,7 @@ def test_its_first_stage_keeps_its_name():
 
 @pytest.mark.parametrize("family", COMMANDS)
 def test_a_released_run_of_each_family_opens_resumes_and_extends(family, history_of):
-    folder = Path(shutil.copytree(RELEASE / family, family))
+    folder = Path(shutil.copytree(FIXTURE.parent / family, family))
     expected, command = np.load(folder / "samples.npy"), COMMANDS[family].split()
     record = json.loads((folder / "finished" / "result.json").read_text())
     np.testing.assert_allclose(spreadlab.load(folder / "finished").sample(2), expected, atol=1e-6)
@@ -72,16 +75,19 @@ def test_a_released_run_of_each_family_opens_resumes_and_extends(family, history
     for path in [folder / "interrupted", *folder.glob("first_stage/run")]:
         assert spreadlab.load(path).sample(2).shape == expected.shape
         resumed = train(compose([*command, f"run_dir={path}"]))
-        np.testing.assert_allclose(spreadlab.load(path).sample(2), expected, atol=1e-3)
+        models = [spreadlab.load(end).model.sample(2) for end in (path, folder / "finished")]
+        np.testing.assert_allclose(*models, atol=1e-3)
         assert resumed.record["provenance"]["parent"] == record["provenance"]["parent"]
         ends = history_of(resumed), history_of(FinishedRun(folder / "finished", record))
         for row, released in zip(*ends, strict=True):
-            numbers = {name: float(value) for name, value in released.items() if name != "phase"}
+            numbers = {
+                name: float(value) for name, value in released.items() if name != "phase" and value
+            }
             assert {name: float(row[name]) for name in numbers} == pytest.approx(numbers, rel=1e-3)
 
-    longer = "iterations=9" if family == "ica" else "schedule.epochs=4"
+    longer = "iterations=9" if family.endswith("ica") else "schedule.epochs=4"
     extended = train(compose([*command, longer, f"run_dir={folder}/finished"]))
-    assert len(history_of(extended)) == len(ends[1]) + 1
+    assert len(history_of(extended)) == len(ends[1]) + (2 if family.endswith("flow") else 1)
 
 
 def test_every_kept_record_still_has_its_experiments_settings():

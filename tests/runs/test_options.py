@@ -1,17 +1,20 @@
 """Lightning's features from the command line: callbacks, optimisers, clipping and debugging."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import spreadlab
+from spreadlab.delta_vae import DeltaVAEModule
 from spreadlab.errors import InputError
 from spreadlab.runs.config import compose
-from spreadlab.runs.monitoring import optimized_value
 from spreadlab.runs.train import train
+from spreadlab.training import callbacks
 from spreadlab.training.signals import Interrupted
+from spreadlab.vimco import BeliefNetModule
 
 NO_GAIN = "callbacks.early_stopping.min_delta=1e9", "callbacks.early_stopping.patience=2"
 
@@ -29,6 +32,18 @@ def test_early_stopping_ends_a_run_for_good_and_survives_a_resume(
     assert_same_run(train(tiny(*settings)), unbroken)
 
 
+@pytest.mark.parametrize("curve", ["validation_bound", "validation_loss"])
+def test_early_stopping_knows_each_curves_direction(tiny, history_of, monkeypatch, curve):
+    def best_in_third_epoch(module, images):
+        bound = torch.tensor([-abs(module.epoch - 2.0)])
+        return {"bound": bound, "loss": -bound}
+
+    monkeypatch.setattr(BeliefNetModule, "validate", best_in_third_epoch)
+    stop = ["callbacks=early_stopping", "callbacks.early_stopping.patience=1", "schedule.epochs=9"]
+    run = train(tiny("sbn_vimco", *stop, f"callbacks.early_stopping.monitor={curve}"))
+    assert len(history_of(run)) == 4
+
+
 def test_fid_during_training_changes_no_weight_and_can_stop_it(
     tiny, row_sums_for_inception, history_of
 ):
@@ -40,7 +55,7 @@ def test_fid_during_training_changes_no_weight_and_can_stop_it(
     scored = ["fid.enabled=true", "fid.split=validation", "fid.samples=9", "schedule.epochs=5"]
     plain = train(tiny("mnist_gaussian", *scored))
     assert torch.equal(*(spreadlab.load(one.folder).sample(2) for one in (run, plain)))
-    found = optimized_value("validation_fid", run.record["metrics"], run.folder)
+    found = run.metric("validation_fid")
     assert found == pytest.approx(plain.record["metrics"]["fid"], rel=1e-5)
 
 
@@ -136,3 +151,25 @@ def test_a_terminal_gets_a_bar_with_the_stage_and_its_length(tiny, capsys, monke
     train(tiny("mnist_vae"))
     shown = capsys.readouterr().out
     assert "first stage: epoch 1/1" in shown and "mnist_vae: epoch 5/5" in shown
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_run_soon_says_how_long_all_its_stages_will_take(terminal, tiny, monkeypatch, caplog):
+    """The clock gains 30 s a step. 600 steps of a first stage precede 6,000 of twice the work."""
+    steps, update = [], DeltaVAEModule.update
+    monkeypatch.setattr("sys.stdout.isatty", lambda: terminal)
+    monkeypatch.setattr(callbacks, "time", SimpleNamespace(monotonic=lambda: 30.0 * len(steps)))
+
+    def counted(module, images):
+        steps.append(module.step)
+        if len(steps) == 9:
+            signal.raise_signal(signal.SIGTERM)
+        return update(module, images)
+
+    monkeypatch.setattr(DeltaVAEModule, "update", counted)
+    caplog.set_level("INFO", "spreadlab")
+    long = ["schedule.steps_per_epoch=300", "schedule.epochs=20", "checkpoint.every_seconds=999"]
+    with pytest.raises(Interrupted):
+        train(tiny("celeba_learned_spread", "scale=medium", "fid.enabled=false", *long))
+    assert "Training will take about 4.4 days more" in caplog.text and "scale=small" in caplog.text
+    assert ("epoch 1/2, step 4, about 4.4 days left" in caplog.text) != terminal

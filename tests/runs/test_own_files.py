@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -179,3 +180,37 @@ def test_ones_own_data_go_to_no_logger_unless_asked_and_their_paths_to_none(writ
         assert composed(arguments).choices.logger == logger
     sent = shareable_settings(as_dict(composed("experiment=shown")))
     assert sent["data"] == {"_target_": "my_parts.read"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("nn.Flatten(), nn.Linear", "nn.Flatten(), activation(), nn.Linear", False),
+        ("return nn.ReLU()", "return nn.Tanh()", False),
+        ("SLOPE = 1", "SLOPE = 2", False),
+        ("latent_dim=3)\n\ndef read", "latent_dim=3)  # a comment\n\ndef read", True),
+        ("variance**0.5", "variance", True),
+    ],
+)
+def test_after_ones_own_class_is_edited_neither_its_run_nor_its_stage_is_reused(
+    write, old, new, same
+):
+    helper = "SLOPE = 1\ndef activation():\n    assert SLOPE\n    return nn.ReLU()\n"
+    source = (
+        PARTS.replace("nn.Linear(784, units))", "nn.Linear(784, units), activation())") + helper
+    )
+    write("model/own.yaml", "_target_: my_parts.Net\nunits: 4")
+
+    def trained(text, folder):
+        write("my_parts.py", text + len(folder) * "\n")  # or Python could reuse its compiled copy
+        sys.modules.pop("my_parts", None)
+        short = (
+            f"schedule.epochs=1 schedule.steps_per_epoch=2 inspection.samples=2 run_dir={folder}"
+        )
+        with searching("mine"):
+            return train(compose(f"experiment=mnist_vae scale=demo model=own {short}".split()))
+
+    first, second = trained(source, "a"), trained(source.replace(old, new), "bb")
+    assert (first.record["provenance"]["parent"] == second.record["provenance"]["parent"]) == same
+    with nullcontext() if same else pytest.raises(InputError, match=r"source of my_parts\.Net was"):
+        assert trained(source.replace(old, new), "a") == first

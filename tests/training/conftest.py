@@ -6,9 +6,9 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 
 import pytest
-import wandb
 
 HISTORY, SUMMARY = "wandb-history.jsonl", "wandb-summary.json"
 
@@ -124,6 +124,7 @@ def wandb_server(isolated, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", server.url)
         monkeypatch.setenv("WANDB_API_KEY", 8 * "5ec4e")
+        wandb = import_module("wandb")  # late, because the GPU tests here do not need it
         wandb.teardown()  # it reads the environment once
         yield server
         wandb.teardown()

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import spreadlab
-from spreadlab.data.batches import BatchStream
+from spreadlab.data.modules import BatchStream
 from spreadlab.errors import InputError
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import plan_job, train
@@ -95,7 +95,7 @@ def test_a_launched_run_that_is_stopped_and_killed_ends_as_an_unbroken_one(
         return output
 
     assert "Stopped by SIGTERM and saved" in output_after(lambda launcher: launcher.terminate())
-    assert "A rank was killed" in output_after(lambda launcher: launcher.children()[-1].kill())
+    assert "A rank has ended" in output_after(lambda launcher: launcher.children()[-1].kill())
     output_after(lambda launcher: launcher.kill())
     assert not spreadlab.load(tmp_path / "run").finished
     assert_same_run(train(tiny(*settings, "run_dir=run")), unbroken)

@@ -8,8 +8,8 @@ from torch.distributions import Bernoulli
 
 from spreadlab.data.images import to_pixels
 from spreadlab.vimco import BeliefNetModule, SigmoidBeliefNet, evaluation
+from spreadlab.vimco.evaluation import Moments, study_noise
 from spreadlab.vimco.layers import BernoulliLayer
-from spreadlab.vimco.noise_study import Moments, study_noise
 
 IMAGES = torch.tensor([*itertools.product([0.0, 1], repeat=4)]).view(16, 1, 2, 2)
 

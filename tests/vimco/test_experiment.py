@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import spreadlab
-from spreadlab.data.batches import BatchStream
 from spreadlab.data.images import fixed_subset
+from spreadlab.data.modules import BatchStream
 from spreadlab.errors import InputError
 from spreadlab.runs.config import compose, searching
 from spreadlab.runs.train import train
 from spreadlab.training.checkpoints import checkpoints_in, load_checkpoint
 from spreadlab.vimco import BeliefNetModule, Helmholtz, experiment
-from spreadlab.vimco.noise_study import study_noise
+from spreadlab.vimco.evaluation import study_noise
 
 ANNEALED = "model.alpha=0 schedule.alpha_start=0.99 schedule.alpha_epochs=3"
 
@@ -49,9 +49,9 @@ def test_the_epoch_that_is_scored_is_chosen_on_validation_data(tiny, monkeypatch
     validation_then_test = iter([-9, -9, -5, -9, -7, -1, -6, -1])
     validate = BeliefNetModule.validate
 
-    def scripted(module, images, loader):
+    def scripted(module, images):
         bound = torch.tensor([next(validation_then_test, 0.0)]).float()
-        return dict.fromkeys(validate(module, images, loader), bound)
+        return dict.fromkeys(validate(module, images), bound)
 
     monkeypatch.setattr(BeliefNetModule, "validate", scripted)
     run = train(tiny("sbn_vimco", "schedule.decay_after=2"))
@@ -135,18 +135,3 @@ def test_the_manuals_own_estimator_trains_and_its_run_opens_without_trust(
         run = train(tiny("sbn_vimco", "estimator=reinforce"))
     assert last_checkpoint(run.folder)["state_dict"]["estimator.baseline"] < -100
     assert spreadlab.load(run.folder).sample(2).shape == (2, 1, 28, 28)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "options", ["", f"{ANNEALED} schedule.cooldown_epochs=2", f"{ANNEALED} estimator=ovis"]
-)
-def test_a_replayed_graph_trains_as_eager_steps_do(tiny, options):
-    settings = ["trainer.accelerator=cuda", "schedule.decay_after=1", "schedule.decay=0.3"]
-    settings += options.split()
-    runs = [
-        train(tiny("sbn_alpha_vimco", *settings, f"trainer.capture={on}", f"run_dir=run_{on}"))
-        for on in (True, False)
-    ]
-    assert runs[0].record["provenance"]["hardware"]["captured"]
-    assert column(runs[0], "test_bound") == pytest.approx(column(runs[1], "test_bound"), rel=1e-4)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from spreadlab.errors import SpreadlabError, show_progress
 from spreadlab.runs.checks import unknown_key
@@ -42,7 +42,6 @@ def reporting_errors(
 
 
 def _explain(error: Exception) -> str:
-    message = str(error).strip()
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         return f"There is no {group} called {name}. Choose one of: {', '.join(error.options)}."
@@ -52,9 +51,11 @@ def _explain(error: Exception) -> str:
             """has special characters twice: 'logger.project="a (1)"'."""
         )
     # Hydra's advice here is to add the key with a plus sign, after which nothing would read it.
-    if key := re.match(r"Could not override '(.+?)'", message):
-        return str(unknown_key(key[1], _known_keys()))
-    return message.partition("\n")[0]
+    if isinstance(cause := error.__cause__, ConfigAttributeError | ConfigKeyError):
+        typed = (word.partition("=")[0] for word in sys.argv)
+        key = next((key for key in typed if key.startswith(str(cause.full_key))), cause.full_key)
+        return str(unknown_key(str(key), _known_keys()))
+    return str(error).strip().partition("\n")[0]
 
 
 def _known_keys() -> list[str]:

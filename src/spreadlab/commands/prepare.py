@@ -40,8 +40,7 @@ def prepare(overrides: list[str], features: bool = True) -> None:
     for name, arguments in _experiments(overrides).items():
         try:
             experiment = plan_job(compose([f"experiment={name}", *arguments])).experiment()
-            if features:
-                experiment.fill_caches()
+            experiment.prepare(features)
             log.info("%s is ready.", name)
         except SpreadlabError as error:
             failures.setdefault(str(error), []).append(name)

@@ -44,6 +44,6 @@ def main(argv: list[str] | None = None) -> None:
     request.count = request.count or COUNTS[request.kind]
     with reporting_errors("Interrupted."):
         # Imported late, so that --help does not wait seconds for it.
-        from spreadlab.commands.drawing import draw
+        from spreadlab.runs.sampling import Drawing
 
-        print(draw(request))
+        print(Drawing(**vars(request)).save())

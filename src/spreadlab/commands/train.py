@@ -32,6 +32,10 @@ def main() -> None:
     sys.argv[1:] = quote_paths(sys.argv[1:], sweep)
     with reporting_errors():
         if not options.help and options.cfg != "job":
+            if sweep:
+                from hydra_plugins.spreadlab_sweeps import adapt_optuna
+
+                adapt_optuna()
             hydra.main(f"pkg://{CONFIG_MODULE}", CONFIG_NAME, version_base="1.3")(run_job)()
             return
         # Hydra's own --help and --cfg would show the config before the scale is applied.
@@ -50,7 +54,6 @@ def run_job(_: DictConfig) -> float | None:
     with searching(*hydra_cfg.searchpath):
         cfg = compose(hydra_cfg.overrides.task)
         # Imported late, so that --help and a mistyped name do not wait seconds for them.
-        from spreadlab.runs.monitoring import optimized_value
         from spreadlab.runs.train import train
         from spreadlab.training.devices import tune_process
 
@@ -77,4 +80,4 @@ def run_job(_: DictConfig) -> float | None:
     for notice in run.record.get("notices", []):
         log.warning("%s", notice)
     name = cfg.optimized_metric
-    return optimized_value(name, run.record["metrics"], run.folder) if name else None
+    return run.metric(name) if name else None

@@ -3,16 +3,19 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.functional import jvp
 
 from spreadlab.data.images import Pixels, batches_of, fixed_subset, to_pixels, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE, draw_codes
 from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.delta_vae.samplers import PriorSampler, Sampler
-from spreadlab.delta_vae.tangents import tangent_share
 from spreadlab.modes import measuring
 
 BATCH_SIZE = 250
 TANGENT_POINTS = 100
+# Keep the directions that hold this share of the Jacobian's squared norm. An unused latent has a
+# small derivative too, but is not a direction of the manifold.
+KEPT_ENERGY = 0.99
 
 
 def held_out_metrics(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
@@ -66,14 +69,36 @@ def codes_of(vae: DeltaVAE, pixels: Pixels, seed: int, mirror: bool = False) -> 
 
     For training images, these are distributed like the codes that the decoder was trained on.
     """
-    codes = [torch.empty(0, vae.model.latent_dim)]
     with measuring(vae, seed) as device:
+        codes = [torch.empty(0, vae.model.latent_dim, device=device)]
         for images in batches_of(pixels, BATCH_SIZE, device):
             for view in (images, images.flip(3)) if mirror else (images,):
-                codes.append(draw_codes(*vae.posterior(view)).cpu())
+                codes.append(draw_codes(*vae.posterior(view)))
     return torch.cat(codes)
 
 
 def sample_pixels(model: Autoencoder, n: int, seed: int, sampler: Sampler | None = None) -> Pixels:
     codes = (sampler or PriorSampler(model.latent_dim)).codes(n, seed)
     return np.concatenate([to_pixels(images) for images in model.decode_batches(codes)])
+
+
+def tangent_share(model: Autoencoder, codes: Tensor, factors: Tensor) -> Tensor:
+    """Compute ‖PL‖² / ‖L‖² for each L in `factors` (K, D, R), averaged over `codes` (N, Z): (K,).
+
+    P projects on the leading singular vectors of the decoder's Jacobian at a code. The share is 0
+    for a covariance that is orthogonal to the manifold, and about rank(P) / D for a random one.
+    """
+    shares = []
+    basis = torch.eye(codes.shape[1]).to(codes)
+    for code in codes:
+        _, jacobian = jvp(model.decode, code.repeat(len(basis), 1), basis)
+        _, lengths, directions = torch.linalg.svd(jacobian.flatten(1), full_matrices=False)
+        energies = lengths.square()
+        tangents = directions[energies.cumsum(dim=0) - energies < KEPT_ENERGY * energies.sum()]
+        shares.append((tangents @ factors).square().sum(dim=(1, 2)))
+    return torch.stack(shares).mean(dim=0) / factors.square().sum(dim=(1, 2))
+
+
+def held_out_scores(vae: DeltaVAE, pixels: Pixels) -> dict[str, float]:
+    measures = (held_out_metrics, residual_metrics, tangent_metrics) if len(pixels) else ()
+    return {name: value for measure in measures for name, value in measure(vae, pixels).items()}

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from spreadlab.cooldown import Cooldown
-from spreadlab.delta_vae.samplers import CodeSource, Sampler
-from spreadlab.errors import InputError, require_count, require_positive
+from spreadlab.delta_vae.samplers import Sampler
+from spreadlab.errors import ArgumentError, require_count, require_positive
 
 LOG_TAN_MEAN, LOG_TAN_DEVIATION = 0.4, 1.1  # of log tan t, for the times t used in training
 WARM_UP_SHARE = 0.02  # the share of the steps over which the learning rate rises
@@ -45,6 +45,8 @@ class FlowSampler(Sampler):
     tensor(2., dtype=torch.float64)
     """
 
+    learns_by_gradient = True
+
     def __init__(
         self,
         latent_dim: int,
@@ -68,12 +70,15 @@ class FlowSampler(Sampler):
         if images is not None:
             require_count("images", images, at_least=2)
         if latent_dim % channels:
-            raise InputError(f"channels is {channels}, which does not divide {latent_dim} latents.")
+            raise ArgumentError(
+                "channels", f"is {channels}, which does not divide {latent_dim} latents."
+            )
         if width % HEAD_WIDTH:
-            raise InputError(f"width is {width}. Set it to a multiple of {HEAD_WIDTH}.")
+            raise ArgumentError("width", f"is {width}. Set it to a multiple of {HEAD_WIDTH}.")
         self.epochs, self.steps_per_epoch, self.batch_size = epochs, steps_per_epoch, batch_size
         self.learning_rate, self.integration_steps = learning_rate, integration_steps
         self.images = images
+        self._times = torch.linspace(math.pi / 2, 0, integration_steps + 1, device="cpu").tolist()
         self.velocity = _Velocity(latent_dim // channels, channels, width, depth)
 
     def loss(self, codes: Tensor) -> Tensor:
@@ -101,18 +106,6 @@ class FlowSampler(Sampler):
         rising = min(1, (step + 1) / (WARM_UP_SHARE * steps))
         return self.learning_rate * rising * Cooldown(steps // 2, steps).at(step)
 
-    def fit(self, source: CodeSource, seed: int) -> None:
-        """Train the flow in a plain loop. A run uses `FlowModule` instead, which can resume."""
-        codes = source(self.images).to(self.device)
-        optimiser = torch.optim.Adam(self.parameters())
-        with torch.random.fork_rng([self.device] if codes.is_cuda else []):
-            torch.manual_seed(seed)
-            for step in range(self.epochs * self.steps_per_epoch):
-                optimiser.param_groups[0]["lr"] = self.rate_at(step)
-                self.loss(codes[torch.randint(len(codes), (self.batch_size,))]).mean().backward()
-                optimiser.step()
-                optimiser.zero_grad()
-
     @property
     def device(self) -> torch.device:
         """The device that holds the flow's weights."""
@@ -123,13 +116,14 @@ class FlowSampler(Sampler):
         batches = normal.to(self.device, torch.float32).split(CODES_AT_ONCE)
         return torch.cat([self._integrate(batch) for batch in batches]).to(normal)
 
+    def forward(self, noise: Tensor) -> Tensor:
+        return self._integrate(noise[:, :-1])
+
     def _integrate(self, points: Tensor) -> Tensor:
         def velocity(points: Tensor, time: float) -> Tensor:
-            return self.velocity(points, points.new_full((len(points), 1), time))
+            return self.velocity(points, points.new_full((points.shape[0], 1), time))
 
-        for start, end in pairwise(
-            torch.linspace(math.pi / 2, 0, self.integration_steps + 1).tolist()
-        ):
+        for start, end in pairwise(self._times):
             midpoint = points + (end - start) / 2 * velocity(points, start)
             points = points + (end - start) * velocity(midpoint, (start + end) / 2)
         return points

@@ -1,5 +1,6 @@
-"""A trained δ-VAE's code, reconstruction and spread log-likelihood for one image."""
+"""What a loaded δ-VAE does with a user's images, and its generator."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.delta_vae.model import DeltaVAE
+from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.delta_vae.samplers import Sampler
+from spreadlab.modes import with_same_draws
 
 NOISE_DRAWS = 8
 CODES_AT_ONCE = 100
@@ -15,20 +19,25 @@ ENTROPY_DRAWS, ENTROPY_VALUES = 20_000, 2**24  # the most draws, and the most nu
 
 
 class DeltaVAEInference(nn.Module):
-    """Inference on one image (1, C, H, W) at a time, averaged over draws of the spread's noise."""
-
-    binary = False
+    """Codes, reconstructions and spread log-likelihoods, averaged over draws of the noise."""
 
     def __init__(self, vae: DeltaVAE):
         super().__init__()
-        self.vae = vae
+        self.vae, self.input_spec = vae, vae.model.input_spec()
 
-    def encode(self, image: Tensor) -> Tensor:
-        """Return the mean of q, (Z,). The encoder gets noisy images if it was trained on them."""
-        return self.vae.posterior(image.repeat(NOISE_DRAWS, 1, 1, 1))[0].mean(dim=0)
+    def encode(self, images: Tensor) -> Tensor:
+        """Return the mean of q, (N, Z). The encoder gets noisy images if it was trained on them."""
+        vae = self.vae
 
-    def reconstruct(self, image: Tensor) -> Tensor:
-        return self.vae.model.decode(self.encode(image)[None])[0]
+        def observed(mapped: Tensor) -> Tensor:
+            copies = mapped.repeat(NOISE_DRAWS, 1, 1, 1)
+            return vae.map.image_in(vae.objective.observe(vae, copies))
+
+        means, _ = vae.model.encode(with_same_draws(observed, vae.map(images)).flatten(0, 1))
+        return means.unflatten(0, (len(images), NOISE_DRAWS)).mean(dim=1)
+
+    def reconstruct(self, images: Tensor) -> Tensor:
+        return self.vae.model.decode(self.encode(images))
 
     def likelihood_estimator(self, like: Tensor, samples: int) -> Callable[[Tensor], Tensor]:
         """Return a function that estimates the spread log-likelihood of images shaped as `like`."""
@@ -64,3 +73,17 @@ class DeltaVAEInference(nn.Module):
         points = mapped.new_zeros(CODES_AT_ONCE, *mapped.shape[1:])
         rounds = math.ceil(min(ENTROPY_DRAWS, ENTROPY_VALUES / mapped.numel()) / len(points))
         return -torch.cat([noise.log_prob(noise.sample_like(points)) for _ in range(rounds)]).mean()
+
+
+class Generator(nn.Module):
+    """A sampler and a decoder as one module, from N(0, I) noise (N, `noise_size`) to images."""
+
+    def __init__(self, model: Autoencoder, sampler: Sampler | None):
+        super().__init__()
+        self.model, self.sampler = copy.deepcopy(model), copy.deepcopy(sampler)
+        del self.model.encoder
+        self.noise_size = model.latent_dim + (sampler is not None)
+
+    def forward(self, noise: Tensor) -> Tensor:
+        codes = noise if self.sampler is None else self.sampler(noise).to(noise)
+        return self.model.decode(codes).contiguous()

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.delta_vae.networks import Autoencoder
+from spreadlab.errors import InputError
 from spreadlab.parts import Part
-from spreadlab.spread import InjectiveMap, Noise, WitnessMap
+from spreadlab.spread import InjectiveMap, Noise
 
 
 class Terms(NamedTuple):
@@ -42,6 +43,8 @@ class Objective(Part, ABC):
     An objective chooses the encoder's input, and the target that the decoder is scored against. A
     subclass defines `__call__`, usually with `DeltaVAE.terms`.
     """
+
+    can_be_compiled = True
 
     @abstractmethod
     def __call__(self, vae: "DeltaVAE", mapped: Tensor) -> Terms:
@@ -101,6 +104,7 @@ class DeltaVAE(Part, nn.Module):
         self.noise = noise
         self.map = map
         self.objective = objective
+        self._has_checked = False
 
     def forward(self, images: Tensor) -> Terms:
         """Compute the objective's loss for a batch.
@@ -111,6 +115,10 @@ class DeltaVAE(Part, nn.Module):
         Returns:
             The `Terms`, whose `loss` has shape (N,).
         """
+        if not (torch.compiler.is_compiling() or self._has_checked):  # it waits for a GPU
+            if isinstance(self.model, Autoencoder):
+                self.model.input_spec().check(images)
+            self._has_checked = True
         return self.objective(self, self.map(images))
 
     def terms(self, observed: Tensor, target: Tensor) -> Terms:
@@ -125,7 +133,12 @@ class DeltaVAE(Part, nn.Module):
         """
         mean, log_variance = self.model.encode(self.map.image_in(observed))
         decoded = self.model.decode(draw_codes(mean, log_variance))
-        distortion = self.noise.energy(target - self.map(decoded))
+        if (generated := self.map(decoded)).shape != target.shape:  # they might broadcast
+            raise InputError(
+                f"The batch has shape {tuple(target.shape)}, but the decoder gives "
+                f"{tuple(generated.shape)}. Reshape the batch."
+            )
+        distortion = self.noise.energy(target - generated)
         kl = (mean.square() + log_variance.expm1() - log_variance).sum(dim=1) / 2
         return Terms(distortion, kl, decoded)
 
@@ -169,8 +182,8 @@ class DeltaVAE(Part, nn.Module):
     def spread_parameters(self) -> list[nn.Parameter]:
         """Return the parameters ψ of the noise and the map, which are trained to maximise the loss.
 
-        A fixed spread has none. Those of a `WitnessMap` are left out, because it has its own
-        objective.
+        A fixed spread has none. Those of a map with its own objective, such as a `WitnessMap`, are
+        left out.
         """
-        of_map = [] if isinstance(self.map, WitnessMap) else self.map.parameters()
+        of_map = [] if self.map.own_objective else self.map.parameters()
         return [*self.noise.parameters(), *of_map]

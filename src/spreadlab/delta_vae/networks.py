@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spreadlab.batches import InputSpec
 from spreadlab.errors import InputError, require_choice, require_count
-from spreadlab.modes import evaluating
+from spreadlab.modes import evaluating, measuring
 from spreadlab.parts import Part
 
 SAMPLING_BATCH_SIZE = 100
@@ -32,10 +33,11 @@ class Autoencoder(Part, nn.Module):
         trunk: Maps images (N, C, H, W) to features (N, F). A linear layer then gives q.
         features: The number F. With None, no layer is added, and the trunk must output q's means
             and then its log-variances, (N, 2Z).
-        decoder: Maps codes (N, Z) to logits (N, C, H, W). A sigmoid then gives the images.
+        decoder: Maps codes (N, Z) to logits (N, C, H, W), or with a linear `output` to the data.
         latent_dim: The size Z of a code.
         encoder_variance: "diagonal" for a variance that depends on the input and the coordinate, or
             "scalar" for one learned number.
+        output: "sigmoid" for images in [0, 1], or "linear" for real values of any shape.
 
     >>> decoder = nn.Sequential(nn.Linear(2, 16), nn.Unflatten(1, (1, 4, 4)))
     >>> Autoencoder(nn.Flatten(), features=16, decoder=decoder, latent_dim=2).sample(3).shape
@@ -49,8 +51,11 @@ class Autoencoder(Part, nn.Module):
         decoder: nn.Module,
         latent_dim: int,
         encoder_variance: str = "diagonal",
+        output: str = "sigmoid",
     ):
         super().__init__()
+        require_choice("output", output, ("sigmoid", "linear"))
+        self._is_linear = output == "linear"
         require_choice("encoder_variance", encoder_variance, VARIANCE_HEADS)
         self.latent_dim = latent_dim
         self.encoder = nn.Sequential(trunk)
@@ -78,9 +83,20 @@ class Autoencoder(Part, nn.Module):
             codes: The codes z, (N, Z).
 
         Returns:
-            The images g(z) in [0, 1], (N, C, H, W).
+            The images g(z) in [0, 1], (N, C, H, W), or with a linear output any real values.
         """
-        return self._run(self.decoder, codes).sigmoid()
+        outputs = self._run(self.decoder, codes)
+        return outputs if self._is_linear else outputs.sigmoid()
+
+    def input_spec(self) -> InputSpec:
+        """Return the shape and the range of the data that the decoder can generate."""
+        has_sigmoid = not self._is_linear and type(self).decode is Autoencoder.decode
+        with measuring(self):
+            return InputSpec(tuple(self.sample(1).shape[1:]), "unit" if has_sigmoid else "real")
+
+    def prior_codes(self, n: int, seed: int = 0) -> Tensor:
+        """Return the codes that `sample` decodes, (n, Z)."""
+        return prior_codes(n, self.latent_dim, seed)
 
     def sample(self, n: int, seed: int = 0) -> Tensor:
         """Generate images by decoding draws from the prior. No map or noise is applied.
@@ -107,7 +123,7 @@ class Autoencoder(Part, nn.Module):
         Returns:
             An iterator over batches on the CPU, (B, C, H, W), with B at most 100.
         """
-        return self.decode_batches(prior_codes(n, self.latent_dim, seed))
+        return self.decode_batches(self.prior_codes(n, seed))
 
     def decode_batches(self, codes: Tensor) -> Iterator[Tensor]:
         """Decode any number of codes in batches, in evaluation mode and without gradients.
@@ -150,11 +166,12 @@ class MLPAutoencoder(Autoencoder):
     """A fully connected encoder and decoder with ReLUs, as the paper uses for MNIST.
 
     Arguments:
-        image_shape: The shape of an image, (C, H, W).
+        image_shape: The shape of an image, (C, H, W), or of any other example, such as (D,).
         latent_dim: The size of a code.
         width: The units in each hidden layer.
         depth: The number of hidden layers in each of the two networks.
         encoder_variance: As for `Autoencoder`.
+        output: As for `Autoencoder`. Use "linear" for a table, and standardise its columns.
 
     Reference:
         Spread Divergence, appendix H.
@@ -170,6 +187,7 @@ class MLPAutoencoder(Autoencoder):
         width: int = 400,
         depth: int = 3,
         encoder_variance: str = "diagonal",
+        output: str = "sigmoid",
     ):
         require_count("latent_dim", latent_dim)
         require_count("width", width)
@@ -186,7 +204,7 @@ class MLPAutoencoder(Autoencoder):
             nn.Linear(width, pixels),
             nn.Unflatten(1, tuple(image_shape)),
         )
-        super().__init__(trunk, width, decoder, latent_dim, encoder_variance)
+        super().__init__(trunk, width, decoder, latent_dim, encoder_variance, output)
 
 
 class ConvAutoencoder(Autoencoder):

@@ -1,6 +1,5 @@
 """The training objectives. docs/mathematics.md derives the optimum of each on Gaussian data."""
 
-import torch
 from torch import Tensor
 
 from spreadlab.delta_vae.model import DeltaVAE, Objective, Terms
@@ -57,6 +56,8 @@ class PerturbationObjective(Objective):
         Spread Divergence, appendix F.
     """
 
+    can_be_compiled = False  # compiled code has no second derivatives
+
     def __init__(self, approximates: str = "paper", probes: int | None = 1):
         require_choice("approximates", approximates, ("paper", "elbo"))
         if probes is not None:
@@ -64,7 +65,6 @@ class PerturbationObjective(Objective):
         self.perturbs_target = approximates == "elbo"
         self.probes = probes
 
-    @torch.compiler.disable  # compiled code has no second derivatives
     def __call__(self, vae: DeltaVAE, mapped: Tensor) -> Terms:
         unperturbed: list[Terms] = []
 

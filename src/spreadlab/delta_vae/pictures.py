@@ -1,15 +1,15 @@
 """The pictures of a run. Only the reconstructions and the neighbours show real images."""
 
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from torchvision.utils import make_grid
 
-from spreadlab.data.images import Pixels, fixed_subset, to_pixels, to_unit_range
+from spreadlab.data.images import Pixels, fixed_subset, to_unit_range
 from spreadlab.delta_vae.model import DeltaVAE
 from spreadlab.delta_vae.samplers import Sampler
 from spreadlab.files import write_figure
-from spreadlab.grids import COLUMNS, GRID_SEED, save_grid, save_pairs
+from spreadlab.grids import COLUMNS, GRID_SEED, save_pairs, save_samples, tiled
 from spreadlab.modes import measuring
 
 PAIRS = COLUMNS**2 // 2
@@ -19,8 +19,7 @@ MAX_PANEL_IMAGES = 20
 
 def save_generated(vae: DeltaVAE, sampler: Sampler, folder: Path) -> list[Path]:
     """Save the pictures that show no real image."""
-    grid = sampler.sample(vae.model, COLUMNS**2, GRID_SEED)
-    return [save_grid(grid, folder / "samples.png"), save_spread(vae, folder)]
+    return [save_samples(partial(sampler.sample, vae.model), folder), save_spread(vae, folder)]
 
 
 def save_beside_real(
@@ -57,12 +56,12 @@ def save_spread(vae: DeltaVAE, folder: Path) -> Path:
             low, high = pattern.min().item(), pattern.max().item()
             panels[f"{title} (from {low:.2g} to {high:.2g})"] = (pattern - low) / (high - low or 1)
 
-    grids = {title: make_grid(batch, PANEL_COLUMNS) for title, batch in panels.items()}
+    grids = {title: tiled(batch, PANEL_COLUMNS) for title, batch in panels.items()}
     heights = [-(-len(batch) // PANEL_COLUMNS) for batch in panels.values()]
     figure = Figure(figsize=(7, 0.7 * sum(heights) + 0.3 * len(grids)), layout="constrained")
     axes = figure.subplots(len(grids), height_ratios=heights)
     for axis, (title, grid) in zip(axes, grids.items(), strict=True):
-        axis.imshow(to_pixels(grid[None])[0], interpolation="nearest")
+        axis.imshow(grid, interpolation="nearest")
         axis.set_title(title, loc="left", fontsize=9)
         axis.set_anchor("W")
         axis.set_axis_off()

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, conv_transpose2d, pixel_shuffle
 
 from spreadlab.delta_vae.networks import Autoencoder, ToChannelsLast, normalised
-from spreadlab.delta_vae.upsampling import UpsampleConv, UpsampleToImage
-from spreadlab.errors import InputError, require_choice, require_count
+from spreadlab.errors import ArgumentError, InputError, require_choice, require_count
 
 LEAST_SIDE = 4
 MOST_WIDENING = 8
@@ -103,8 +103,9 @@ class SpatialAutoencoder(Autoencoder):
         _require_sizes(width, encoder_width, blocks)
         channels, rows, columns = image_shape
         if halvings > rows or rows % 2**halvings or columns % 2**halvings:
-            raise InputError(
-                f"halvings is {halvings}, but {rows}x{columns} images cannot be halved that often."
+            raise ArgumentError(
+                "halvings",
+                f"is {halvings}, but {rows}x{columns} images cannot be halved that often.",
             )
         down, up = _widths(encoder_width, halvings), _widths(width, halvings)[::-1]
         encoder = _downward(channels, down).extend(_Block(down[-1]) for _ in range(blocks))
@@ -171,3 +172,50 @@ class _FlattenPositions(nn.Module):
 
     def forward(self, moments: Tensor) -> Tensor:
         return moments.unflatten(1, (2, -1)).permute(0, 1, 3, 4, 2).flatten(1)
+
+
+class UpsampleConv(nn.ConvTranspose2d):
+    """Upsamples (N, `inputs`, H, W) to (N, `outputs`, 2H, 2W), with a 3 × 3 kernel and no bias.
+
+    It equals repeating each pixel and then convolving, but works at the smaller size.
+    """
+
+    pairs: Tensor
+
+    def __init__(self, inputs: int, outputs: int):
+        super().__init__(inputs, outputs, 3, bias=False)
+        self.register_buffer("pairs", _pairs_of_taps(3), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
+        kernel = _summed(self.weight, self.pairs)
+        return conv_transpose2d(features, kernel, stride=2, padding=1)
+
+
+class UpsampleToImage(nn.Conv2d):
+    """Like `UpsampleConv`, with a 5 × 5 kernel and a bias. It is faster for very few `outputs`."""
+
+    pairs: Tensor
+    bias: Tensor
+
+    def __init__(self, inputs: int, outputs: int):
+        super().__init__(inputs, outputs, 5)
+        self.register_buffer("pairs", _pairs_of_taps(5), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        kernel = _summed(self.weight, self.pairs)
+        phases = [kernel[..., row::2, column::2] for row in (1, 0) for column in (1, 0)]
+        bias = self.bias[:, None].expand(-1, 4).flatten()
+        return pixel_shuffle(conv2d(features, torch.stack(phases, 1).flatten(0, 1), bias, 1, 1), 2)
+
+
+def _pairs_of_taps(size: int) -> Tensor:
+    """Build the matrix that takes a flat size × size kernel to its sums over all 2 × 2 windows."""
+    pairs = torch.eye(size + 1, size) + torch.eye(size + 1, size).roll(1, dims=0)
+    return torch.kron(pairs, pairs)
+
+
+def _summed(kernel: Tensor, pairs: Tensor) -> Tensor:
+    """Sum a kernel's 2 × 2 windows: (A, B, k, k) to a channels-last (A, B, k + 1, k + 1)."""
+    side = kernel.shape[-1] + 1
+    taps = kernel.permute(0, 2, 3, 1).flatten(1, 2)
+    return pairs.expand(len(taps), -1, -1).bmm(taps).unflatten(1, (side, side)).permute(0, 3, 1, 2)

@@ -4,7 +4,6 @@ The encoder's codes never fill the prior exactly, and the decoder has learned no
 gaps. A fitted sampler avoids them, and changes no weight of the model.
 """
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -12,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spreadlab.delta_vae.gaussian_mixture import fit_gaussian_mixture
 from spreadlab.delta_vae.networks import Autoencoder, prior_codes
 from spreadlab.errors import require_count
 from spreadlab.parts import Part
 
-LEAST_CODES_A_COMPONENT = 100  # with fewer, a component could settle on single training images
-LEAST_VARIANCE = 1e-3  # added to each component's variances; the prior's are 1
+MIN_CODES_A_COMPONENT = 100  # with fewer, a component could settle on single training images
+MIN_VARIANCE = 1e-3  # added to each component's variances; the prior's are 1
 
 # Takes the most training images to encode, or None for all, and returns their codes (N, Z).
 CodeSource = Callable[[int | None], Tensor]
@@ -29,22 +29,34 @@ class Sampler(Part, nn.Module, ABC):
     A subclass defines `transform`, and `fit` if it learns. It must keep what it learns in its
     `state_dict`, which is what a run saves.
 
+    A sampler with `learns_by_gradient` is trained as a last stage of the run, which can resume. It
+    has the `loss`, the `rate_at` and the sizes that `FlowSampler` has, and needs no `fit`.
+
     Arguments:
         latent_dim: The size Z of a code.
     """
+
+    learns_by_gradient = False
+    takes_any_device = False  # if so, `fit` is given codes on the run's device and not on the CPU
 
     def __init__(self, latent_dim: int):
         super().__init__()
         self.latent_dim = latent_dim
 
     def fit(self, source: CodeSource, seed: int) -> None:
-        """Fit the sampler to the codes of the training images. By default, this does nothing.
+        """Fit the sampler to the codes of the training images.
+
+        By default, this does nothing unless the sampler `learns_by_gradient`.
 
         Arguments:
             source: A function that takes the most images to encode, or None for all, and returns
                 their codes (N, Z). A sampler with nothing to learn need not call it.
             seed: The seed of the fit.
         """
+        if self.learns_by_gradient:
+            from spreadlab.delta_vae.module import fit_sampler  # it imports Lightning
+
+            fit_sampler(self, source, seed)
 
     @abstractmethod
     def transform(self, normal: Tensor, uniform: Tensor) -> Tensor:
@@ -57,6 +69,17 @@ class Sampler(Part, nn.Module, ABC):
         Returns:
             The codes in float64, (N, Z).
         """
+
+    def forward(self, noise: Tensor) -> Tensor:
+        """Turn normal draws into codes, in a form that `torch.export` can trace.
+
+        Arguments:
+            noise: Draws from N(0, I), (N, Z + 1). The last makes any discrete choice.
+
+        Returns:
+            The codes, (N, Z).
+        """
+        return self.transform(noise[:, :-1].double(), torch.special.ndtr(noise[:, -1].double()))
 
     def codes(self, n: int, seed: int = 0) -> Tensor:
         """Draw codes. With the same seed, a larger `n` begins with the same codes.
@@ -115,6 +138,7 @@ class MixtureSampler(Sampler):
     tensor([5.], dtype=torch.float64)
     """
 
+    takes_any_device = True
     weights: Tensor
     means: Tensor
     factors: Tensor
@@ -133,26 +157,24 @@ class MixtureSampler(Sampler):
         self.register_buffer("factors", torch.eye(latent_dim).repeat(components, 1, 1))
 
     def fit(self, source: CodeSource, seed: int) -> None:
-        # Importing these takes a second, which a run that only samples should not pay.
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.mixture import GaussianMixture
+        codes = source(self.images)
+        used = min(len(self.weights), max(1, len(codes) // MIN_CODES_A_COMPONENT))
+        fitted = fit_gaussian_mixture(codes, used, self.iterations, MIN_VARIANCE, seed)
+        self.weights.zero_()[:used], self.means[:used], self.factors[:used] = fitted
 
-        codes = source(self.images).double().numpy()
-        used = min(len(self.weights), max(1, len(codes) // LEAST_CODES_A_COMPONENT))
-        mixture = GaussianMixture(
-            used, reg_covar=LEAST_VARIANCE, max_iter=self.iterations, random_state=seed
-        )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            mixture.fit(codes)
-        self.weights.zero_()[:used] = torch.from_numpy(mixture.weights_)
-        self.means[:used] = torch.from_numpy(mixture.means_)
-        self.factors[:used] = torch.from_numpy(np.linalg.cholesky(mixture.covariances_))
+    def forward(self, noise: Tensor) -> Tensor:
+        chosen = self._components(torch.special.ndtr(noise[:, -1].double()))
+        offsets = self.factors[chosen] @ noise[:, :-1, None].to(self.factors)
+        return self.means[chosen] + offsets[..., 0]
 
     def transform(self, normal: Tensor, uniform: Tensor) -> Tensor:
-        thresholds = self.weights.double().cumsum(dim=0)
-        chosen = torch.searchsorted(thresholds, uniform * thresholds[-1], right=True)
+        chosen = self._components(uniform)
         codes = self.means.double()[chosen]
         for component in chosen.unique():
             rows = chosen == component
             codes[rows] += normal[rows] @ self.factors[component].double().T
         return codes
+
+    def _components(self, uniform: Tensor) -> Tensor:
+        thresholds = self.weights.double().cumsum(dim=0)
+        return (thresholds <= uniform[:, None].clamp(max=1 - 1e-9) * thresholds[-1]).sum(dim=1)

@@ -91,7 +91,8 @@ def _with_shared_draws(
     The offsets come in ± pairs, so that equal weights give exactly μ. Both moments follow from what
     `weigh` returns: each point's weighted mean offset, and each pair's total weight.
     """
-    offsets = torch.randn((samples + 1) // 2, len(factor), device=means.device) @ factor.T.float()
+    factor = factor.float()
+    offsets = factor.new_empty((samples + 1) // 2, len(factor)).normal_() @ factor.T
     # Beyond the largest offset, |μ + e| is linear in e, so moving μ further only scales all of a
     # point's weights alike. Clamping is therefore exact, and keeps outliers in range.
     reach = offsets.abs().amax(dim=0)

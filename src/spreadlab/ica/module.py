@@ -5,6 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from spreadlab.batches import InputSpec
 from spreadlab.errors import require_non_negative
 from spreadlab.ica.em import SpreadEM
 from spreadlab.ica.mixture import LaplaceMixture
@@ -62,17 +63,20 @@ class EMModule(TrainingModule):
         """The `LaplaceMixture` that is being fitted."""
         return self.mixture
 
+    def input_spec(self) -> InputSpec:
+        return InputSpec((len(self.mixture.mixing),), "real")
+
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return []
 
     def update(self, observations: Tensor) -> Tensor:
         previous = self.mixture.mixing
-        self.mixture.mixing = self.em.update(previous, observations.to(previous), self.gamma)
+        self.mixture.mixing = self.em.update(previous, observations, self.gamma)
         change = (self.mixture.mixing - previous).norm() / previous.norm()
         return torch.stack([self._loss(observations[:POINTS_FOR_LOSS]).mean(), change])
 
-    def validate(self, observations: Tensor, loader: int) -> dict[str, Tensor]:
-        return {"validation_loss": self._loss(observations)}
+    def validate(self, observations: Tensor) -> dict[str, Tensor]:
+        return {"loss": self._loss(observations)}
 
     def summarise_epoch(self, means: list[float]) -> Row:
         return {

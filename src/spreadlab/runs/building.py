@@ -1,20 +1,33 @@
 """Building the objects that a configuration names."""
 
+import ast
 import inspect
 import pkgutil
-import re
+import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import hydra
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig
 
-from spreadlab.errors import InputError
+from spreadlab.errors import ArgumentError, InputError
+from spreadlab.files import digest
+from spreadlab.runs.record import flatten
 
 if TYPE_CHECKING:
     from spreadlab.data import ImageSet
+
+# The record has these packages' versions, so a run is not compared by their source.
+VERSIONED_PACKAGES = ("spreadlab", "torch", "torchvision", "pytorch_lightning")
+
+
+def make_importable(folders: Iterable[str]) -> None:
+    """Let a user's classes be found in or beside the folder of their config files."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
 
 
 def locate(target: str) -> Any:
@@ -38,12 +51,13 @@ def build(section: DictConfig | dict[str, Any], **offered: object) -> Any:
     if not any(argument.kind is argument.VAR_KEYWORD for argument in takes.values()):
         for key in set(given) - takes.keys():
             raise InputError(f"{target.__name__} has no argument {key}. Remove {name}.{key}.")
+    if not {"_partial_", "_args_"} & {*section, *offered}:
+        for key in _required(takes.values()) - {*given, *arguments}:
+            raise InputError(f"{target.__name__} needs {key}. Add it to the file for {name}.")
     try:
         return hydra.utils.instantiate(section, _convert_="all", **arguments)
     except InstantiationException as error:
         cause = error.__cause__ or error
-    if isinstance(cause, TypeError) and (missing := re.search("missing .*: (.*)", str(cause))):
-        raise InputError(f"{target.__name__} needs {missing[1]}. Add it to the file for {name}.")
     with naming_keys(name, given):
         raise cause
 
@@ -63,18 +77,6 @@ def build_optimiser(section: DictConfig) -> Callable[..., Any]:
     return factory
 
 
-@contextmanager
-def naming_keys(section: str, keys: Iterable[Any]) -> Iterator[None]:
-    """Add the config section to an argument in an error: "sigma is 0" to "spread.sigma is 0"."""
-    try:
-        yield
-    except InputError as error:
-        if section:
-            pattern = rf"(?<![\w.])({'|'.join(map(re.escape, keys))})(?= is | has )"
-            error.args = (re.sub(pattern, rf"{section}.\1", str(error), count=1),)
-        raise
-
-
 def load_images(cfg: DictConfig) -> "ImageSet":
     """Build `cfg.data`, and fill in `cfg.image_shape` if the data's file leaves it open."""
     data: ImageSet = build(cfg.data)
@@ -86,3 +88,70 @@ def load_images(cfg: DictConfig) -> "ImageSet":
             "Leave it as the data set has it."
         )
     return data
+
+
+@contextmanager
+def naming_keys(section: str, keys: Iterable[Any]) -> Iterator[None]:
+    """Add the config section to an argument in an error: "sigma is 0" to "spread.sigma is 0"."""
+    try:
+        yield
+    except ArgumentError as error:
+        if not section or error.name not in keys:
+            raise
+        raise ArgumentError(f"{section}.{error.name}", error.problem) from None
+
+
+def source_fingerprints(settings: dict[str, Any]) -> dict[str, str]:
+    """Hash the source of each class or function of the user's that the settings name.
+
+    The hash covers the user's other classes, functions and constants that it refers to, and leaves
+    out comments and layout.
+    """
+    names = [name for key, name in flatten(settings).items() if key.endswith("_target_") and name]
+    return {
+        f"source of {name}": digest(sorted(_sources(locate(name), {}).values()))
+        for name in names
+        if name.partition(".")[0] not in VERSIONED_PACKAGES
+    }
+
+
+def _sources(definition: Any, found: dict[Any, str]) -> dict[Any, str]:
+    """Add to `found` the source of a class or function, and of what it uses of the user's code."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(definition)))
+    except (OSError, TypeError):  # it is compiled, or was typed at a prompt
+        return found
+    found[definition] = ast.unparse(tree)
+    module = inspect.getmodule(definition)
+    for node in ast.walk(tree):
+        used = _value_of(node, module)
+        if isinstance(used, int | float | str):
+            found[definition] += f" {used!r}"
+        elif (
+            isinstance(used, type | FunctionType)
+            and used not in found
+            and _is_users(used, definition)
+        ):
+            _sources(used, found)
+    return found
+
+
+def _value_of(node: ast.AST, module: Any) -> Any:
+    """Return what a global name, or an attribute of an imported module, stands for."""
+    if isinstance(node, ast.Attribute) and inspect.ismodule(owner := _value_of(node.value, module)):
+        return vars(owner).get(node.attr)
+    is_global = isinstance(node, ast.Name) and not node.id.startswith("__")  # not __file__
+    return vars(module).get(node.id) if is_global else None  # type: ignore[attr-defined]
+
+
+def _is_users(used: Any, user: Any) -> bool:
+    """Return whether `used` is in the same package as `user`, or is in no installed package."""
+    package, users_package = (thing.__module__.partition(".")[0] for thing in (used, user))
+    file = getattr(inspect.getmodule(used), "__file__", None) or sys.prefix
+    is_installed = file.startswith((sys.prefix, sys.base_prefix)) or "site-packages" in file
+    return package == users_package or not (is_installed or package in VERSIONED_PACKAGES)
+
+
+def _required(arguments: Iterable[inspect.Parameter]) -> set[str]:
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    return {a.name for a in arguments if a.default is a.empty and a.kind not in variadic}

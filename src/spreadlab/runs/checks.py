@@ -1,108 +1,30 @@
-"""Checks that hold for any configuration. Lower bounds are checked by the classes that use them."""
+"""Checks of a configuration before any work. The classes that use a value check its lower bound."""
+
+from __future__ import annotations
 
 import difflib
 import inspect
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
 from spreadlab.errors import InputError, require_choice, require_count, require_positive
 from spreadlab.runs.building import build, locate
-from spreadlab.runs.config import as_dict
 from spreadlab.runs.record import flatten
 
-MAX_SEED = 2**32 - 1
-KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list"}
-# Names from Lightning and its templates, with the keys to suggest in their place.
-FAMILIAR_KEYS = {
-    "max_epochs": ("schedule.epochs", "iterations"),
-    "min_epochs": ("schedule.epochs", "iterations"),
-    "max_steps": ("schedule.epochs", "iterations"),
-    "limit_train_batches": ("schedule.steps_per_epoch",),
-    "limit_val_batches": ("schedule.validation_images", "schedule.curve_images"),
-    "val_check_interval": ("schedule.steps_per_epoch",),
-    "check_val_every_n_epoch": ("schedule.steps_per_epoch",),
-    "lr": ("schedule.learning_rate",),
-    "data_dir": ("data.root",),
-    "default_root_dir": ("run_dir",),
-    "output_dir": ("run_dir",),
-}
-FAMILIAR_FEATURES = {
-    ("devices", "gpus", "num_nodes", "strategy"): "Several devices need trainer=ddp.",
-    ("ckpt_path", "resume_from_checkpoint"): "To resume a run, give its command again.",
-    ("optimizer",): "The optimiser is chosen with optimiser=adam, adamw or sgd.",
-    ("accumulate_grad_batches",): "One batch is one step: set schedule.batch_size.",
-    ("log_every_n_steps",): "Curves are logged once an epoch: see schedule.steps_per_epoch.",
-    ("num_workers", "pin_memory"): "Batches are cut on the device, without loader processes.",
-}
+if TYPE_CHECKING:
+    from pytorch_lightning import Callback
 
+    from spreadlab.runs.experiment import Experiment
+    from spreadlab.training.fit import Training
 
-def validate(cfg: DictConfig, defaults: DictConfig) -> None:
-    """Refuse keys that nothing would read, and values of a different type from their default."""
-    if "fid" in cfg.get("callbacks", {}) and "fid" not in cfg:
-        raise InputError(f"callbacks=fid is for a δ-VAE, which {cfg.experiment} does not train.")
-    given, expected = flatten(as_dict(cfg)), flatten(as_dict(defaults))
-    for key, value in given.items():
-        if key not in expected and not _is_argument(key, given):
-            raise unknown_key(key, expected)
-        kind = KINDS.get(type(expected.get(key)))
-        may_be_unlimited = value is None and kind == KINDS[int]
-        if kind and KINDS.get(type(value)) != kind and not may_be_unlimited:
-            raise InputError(f"{key} is {value!r}. Set it to {kind}.")
-    for key in expected.keys() - given.keys():
-        raise InputError(f"{key} has been removed, but the experiment needs it. Give it a value.")
+log = logging.getLogger(__name__)
 
-    require_within_limits(as_dict(cfg), expected)
-    _validate_trainer(cfg.trainer)
-    require_count("seed", cfg.seed, at_least=0)
-    if cfg.seed > MAX_SEED:
-        raise InputError(f"seed is {cfg.seed}. Set it to at most {MAX_SEED}.")
-    require_positive("checkpoint.every_seconds", cfg.checkpoint.every_seconds)
-    require_count("checkpoint.every_epochs", cfg.checkpoint.every_epochs)
-
-
-def unknown_key(key: str, known: Iterable[str]) -> InputError:
-    known, name = list(known), key.rpartition(".")[2]
-    same_ending = [other for other in known if f".{other}".endswith(f".{name}")]
-    nearest = (
-        [other for other in FAMILIAR_KEYS.get(name, ()) if other in known]
-        or difflib.get_close_matches(key, same_ending, 1, 0)
-        # Compare only the last names, or a shared section would make any two keys look alike.
-        or [k for k in known if difflib.get_close_matches(name, k.split(".")[-1:], 1, 0.75)]
-        or difflib.get_close_matches(key, known, 1, 0.85)
-    )
-    hints = [hint for names, hint in FAMILIAR_FEATURES.items() if name in names]
-    hints += [f"Did you mean {nearest[0]}?"] if nearest else []
-    advice = [f"There is no setting {key}.", *hints[:1], "Add --cfg job to list the settings."]
-    return InputError(" ".join(advice))
-
-
-def _is_argument(key: str, settings: dict[str, object]) -> bool:
-    """Whether `key`, added with a plus sign, is one that its section's class takes."""
-    section, _, name = key.rpartition(".")
-    target = settings.get(f"{section}._target_")
-    if not target or name in FAMILIAR_KEYS:
-        return False
-    return name in inspect.signature(locate(str(target))).parameters
-
-
-def _validate_trainer(trainer: DictConfig) -> None:
-    if trainer.gradient_clip_val is not None:
-        require_positive("trainer.gradient_clip_val", trainer.gradient_clip_val)
-    if trainer.fast_dev_run not in (None, True, False):
-        require_count("trainer.fast_dev_run", trainer.fast_dev_run)
-    for key, choices in {
-        "gradient_clip_algorithm": ("norm", "value"),
-        "profiler": ("simple", "advanced", "pytorch"),
-        "detect_anomaly": ("true", "false"),
-    }.items():
-        if trainer[key] is not None:
-            require_choice(f"trainer.{key}", str(trainer[key]).lower(), choices)
-
-
+# The limits catch a typing mistake, and are far above what anyone trains. See docs/limits.md.
 # Keys are matched by their ending: `width` covers model.width and model.encoder_width. The longest
 # match wins. For a list, the limit applies to each entry.
 LIMITS = {
@@ -146,8 +68,77 @@ UNLIMITED = (
     "dir",
     "fitted",
 )
-MOST_WEIGHTS = 10**9  # in one part
+MAX_WEIGHTS = 10**9  # in one part
 WEIGHED_PARTS = ("model", "spread", "map", "sampler")
+MAX_SEED = 2**32 - 1
+KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list"}
+# Names from Lightning and its templates, with the keys to suggest in their place.
+FAMILIAR_KEYS = {
+    "max_epochs": ("schedule.epochs", "iterations"),
+    "min_epochs": ("schedule.epochs", "iterations"),
+    "max_steps": ("schedule.epochs", "iterations"),
+    "limit_train_batches": ("schedule.steps_per_epoch",),
+    "limit_val_batches": ("schedule.validation_images", "schedule.curve_images"),
+    "val_check_interval": ("schedule.steps_per_epoch",),
+    "check_val_every_n_epoch": ("schedule.steps_per_epoch",),
+    "lr": ("schedule.learning_rate",),
+    "data_dir": ("data.root",),
+    "default_root_dir": ("run_dir",),
+    "output_dir": ("run_dir",),
+}
+FAMILIAR_FEATURES = {
+    ("devices", "gpus", "num_nodes", "strategy"): "Several devices need trainer=ddp.",
+    ("ckpt_path", "resume_from_checkpoint"): "To resume a run, give its command again.",
+    ("optimizer",): "The optimiser is chosen with optimiser=adam, adamw or sgd.",
+    ("accumulate_grad_batches",): "One batch is one step: set schedule.batch_size.",
+    ("log_every_n_steps",): "Curves are logged once an epoch: see schedule.steps_per_epoch.",
+    ("num_workers", "pin_memory"): "Batches are cut on the device, without loader processes.",
+}
+
+
+def validate(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+    """Refuse keys that nothing would read, and values of a different type from their default."""
+    given, expected = flatten(settings), flatten(defaults)
+    for key, value in given.items():
+        if key not in expected and not _is_argument(key, given):
+            raise unknown_key(key, expected)
+        kind = KINDS.get(type(expected.get(key)))
+        may_be_unlimited = value is None and kind == KINDS[int]
+        if kind and KINDS.get(type(value)) != kind and not may_be_unlimited:
+            raise InputError(f"{key} is {value!r}. Set it to {kind}.")
+    for key in expected.keys() - given.keys():
+        raise InputError(f"{key} has been removed, but the experiment needs it. Give it a value.")
+
+    _validate_trainer(settings["trainer"])
+    require_count("seed", given["seed"], at_least=0)
+    if given["seed"] > MAX_SEED:
+        raise InputError(f"seed is {given['seed']}. Set it to at most {MAX_SEED}.")
+    require_positive("checkpoint.every_seconds", given["checkpoint.every_seconds"])
+    require_count("checkpoint.every_epochs", given["checkpoint.every_epochs"])
+    require_within_limits(settings, expected)
+
+
+def _is_argument(key: str, settings: dict[str, object]) -> bool:
+    """Whether `key`, added with a plus sign, is one that its section's class takes."""
+    section, _, name = key.rpartition(".")
+    target = settings.get(f"{section}._target_")
+    if not target or name in FAMILIAR_KEYS:
+        return False
+    return name in inspect.signature(locate(str(target))).parameters
+
+
+def _validate_trainer(trainer: dict[str, Any]) -> None:
+    if trainer["gradient_clip_val"] is not None:
+        require_positive("trainer.gradient_clip_val", trainer["gradient_clip_val"])
+    if trainer["fast_dev_run"] not in (None, True, False):
+        require_count("trainer.fast_dev_run", trainer["fast_dev_run"])
+    for key, choices in {
+        "gradient_clip_algorithm": ("norm", "value"),
+        "profiler": ("simple", "advanced", "pytorch"),
+        "detect_anomaly": ("true", "false"),
+    }.items():
+        if trainer[key] is not None:
+            require_choice(f"trainer.{key}", str(trainer[key]).lower(), choices)
 
 
 def require_within_limits(settings: dict[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -168,12 +159,15 @@ def require_within_limits(settings: dict[str, Any], defaults: Mapping[str, Any])
                     raise InputError(f"{key} {verb} {size}. Set it to at most {limit}.")
     latent_dim = flat.get("model.latent_dim")
     for name in WEIGHED_PARTS:
-        if str(flat.get(f"{name}._target_")).startswith("spreadlab."):
+        # The experiment's own sizes are within the limit, and counting them takes a second.
+        grown = (k for k, v in flat.items() if v != defaults.get(k) and isinstance(v, int | list))
+        is_resized = any(key.startswith((f"{name}.", "model.", "image_shape")) for key in grown)
+        if is_resized and str(flat.get(f"{name}._target_")).startswith("spreadlab."):
             weights = _count_weights(json.dumps([settings[name], latent_dim], default=str))
-            if weights > MOST_WEIGHTS:
+            if weights > MAX_WEIGHTS:
                 raise InputError(
                     f"The {name} would have {weights:,} weights, and the limit is "
-                    f"{MOST_WEIGHTS:,}. Lower its sizes, which --cfg job lists."
+                    f"{MAX_WEIGHTS:,}. Lower its sizes, which --cfg job lists."
                 )
 
 
@@ -202,3 +196,65 @@ def _count_weights(description: str) -> int:
     # Either the part needs real tensors, or a setting is wrong and the real build will say so.
     except Exception:
         return 0
+
+
+def unknown_key(key: str, known: Iterable[str]) -> InputError:
+    known, name = list(known), key.rpartition(".")[2]
+    same_ending = [other for other in known if f".{other}".endswith(f".{name}")]
+    nearest = (
+        [other for other in FAMILIAR_KEYS.get(name, ()) if other in known]
+        or difflib.get_close_matches(key, same_ending, 1, 0)
+        # Compare only the last names, or a shared section would make any two keys look alike.
+        or [k for k in known if difflib.get_close_matches(name, k.split(".")[-1:], 1, 0.75)]
+        or difflib.get_close_matches(key, known, 1, 0.85)
+    )
+    hints = [hint for names, hint in FAMILIAR_FEATURES.items() if name in names]
+    hints += [f"Did you mean {nearest[0]}?"] if nearest else []
+    advice = [f"There is no setting {key}.", *hints[:1], "Add --cfg job to list the settings."]
+    return InputError(" ".join(advice))
+
+
+def require_two_a_rank(batch_size: int, world_size: int) -> None:
+    if batch_size < 2 * world_size:
+        raise InputError(
+            f"A batch of {batch_size} gives some of the {world_size} ranks fewer than two "
+            "images. Raise schedule.batch_size, or use fewer devices."
+        )
+
+
+def build_callbacks(cfg: DictConfig, training: Training) -> list[Callback]:
+    """Build the run's callbacks, and check the curves that early stopping is to monitor."""
+    from pytorch_lightning.callbacks import EarlyStopping
+
+    callbacks = {name: build(section) for name, section in cfg.get("callbacks", {}).items()}
+    for name, callback in callbacks.items():
+        if isinstance(callback, EarlyStopping) and (known := _curves(training, callbacks.values())):
+            require_choice(f"callbacks.{name}.monitor", callback.monitor, known)
+    return list(callbacks.values())
+
+
+def check_optimized_metric(
+    cfg: DictConfig, experiment: Experiment, training: Training | None
+) -> None:
+    name, scores = cfg.optimized_metric, experiment.scores()
+    if name is None or not training:
+        return
+    if curves := _curves(training, training.callbacks):
+        require_choice("optimized_metric", name, dict.fromkeys([*curves, *scores]))
+    if scores.get(name) == "test":
+        log.warning(
+            "Warning: %s is measured on the test split, so the value of the winning run will be "
+            "too good. Optimise validation_loss, or for a δ-VAE set fid.split=validation.",
+            name,
+        )
+
+
+def _curves(training: Training, callbacks: Iterable[Callback]) -> list[str]:
+    """List the metrics that training will log, or none if a user's callback makes that unknown."""
+    from pytorch_lightning.callbacks import EarlyStopping
+
+    sources: list[Any] = [training.module]
+    sources += [callback for callback in callbacks if not isinstance(callback, EarlyStopping)]
+    if not all(hasattr(source, "curves") for source in sources):
+        return []
+    return [name for source in sources for name in source.curves]

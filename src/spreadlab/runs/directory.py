@@ -11,10 +11,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from spreadlab.errors import InputError
-from spreadlab.files import as_json, read_mapping, require_entries, write_json, write_text
+from spreadlab.files import as_json, read_mapping, write_json, write_text
 from spreadlab.runs.identity import differences, settings_in
 from spreadlab.runs.migrations import migrate_fingerprints
-from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, SAMPLER
+from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, SAMPLER, read_config
 from spreadlab.training.checkpoints import latest_checkpoint
 
 log = logging.getLogger(__name__)
@@ -70,12 +70,6 @@ def claim(
         yield _is_finished(folder)
     finally:
         lock.release()
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    config = read_mapping(folder / CONFIG)
-    require_entries(folder / CONFIG, config, {"seed": int})
-    return config
 
 
 def _is_finished(folder: Path) -> bool:

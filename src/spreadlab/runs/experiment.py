@@ -1,16 +1,21 @@
 """The interface between `train` and a model family. The config's `family` names the class."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from omegaconf import DictConfig
-from torch import nn
+from spreadlab.errors import InputError
 
-from spreadlab.training.devices import Hardware
-from spreadlab.training.fit import Training
-from spreadlab.training.history import Row
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+    from torch import nn
+
+    from spreadlab.training.devices import Hardware
+    from spreadlab.training.fit import Training
+    from spreadlab.training.history import Row
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,12 @@ class Outcome:
 class Experiment(ABC):
     """Builds a family's parts from a config, and evaluates them once they are trained.
 
-    Attributes:
-        training: What to train. An experiment too short to need resuming has none, and does its
-            work in `evaluate`.
-        first_stage: What to train before that, labelled with the name of its data.
+    Lightning takes seconds to import. So `__init__` does without it, and reports a mistake at once.
     """
 
     uses_gradients = False  # if so, it accepts an optimiser, clipping and trainer=ddp
     length_key: str | None = None  # the setting that can be raised to extend a run
-    training: Training | None = None
-    first_stage: Training | None = None
+    spread_weights: tuple[str, ...] = ()  # how the names begin of those that `reopen` needs
 
     def __init__(self, cfg: DictConfig, hardware: Hardware):
         """Check every setting and input here, so that nothing is found missing after training.
@@ -61,11 +62,19 @@ class Experiment(ABC):
     def fingerprints(self) -> dict[str, str]:
         """Return a hash of each input that the result depends on, by the name to use in errors."""
 
-    def fill_caches(self) -> None:  # noqa: B027
-        """Compute in advance what `evaluate` would cache. `__init__` has fetched the inputs."""
+    def prepare(self, features: bool) -> None:  # noqa: B027
+        """Fail if an optional input is missing. With `features`, fill `evaluate`'s caches."""
+
+    def training(self) -> Training | None:
+        """Build what to train. An experiment too short to need resuming works in `evaluate`."""
+        return None
+
+    def first_stage(self) -> Training | None:
+        """Build what to train before that, if anything, labelled with the name of its data."""
+        return None
 
     def last_stage(self) -> Training | None:
-        """Return what to train once `training` has ended, if anything. Every rank calls this."""
+        """Build what to train once `training` has ended, if anything. Every rank calls this."""
         return None
 
     def scores(self) -> dict[str, str]:
@@ -75,3 +84,13 @@ class Experiment(ABC):
     @abstractmethod
     def evaluate(self, folder: Path) -> Outcome:
         """Score the trained module, and draw its pictures into `folder`."""
+
+    @staticmethod
+    def reopen(run: Any) -> nn.Module:
+        """Return a module with a loaded run's `input_spec`, `encode` and `reconstruct`."""
+        raise InputError(f"A run of {run.record['experiment']} is not a model of images.")
+
+    @staticmethod
+    def generator(run: Any) -> nn.Module:
+        """Return a module from noise (N, `noise_size`) to a loaded run's images."""
+        raise InputError(f"A run of {run.record['experiment']} is not a model of images.")

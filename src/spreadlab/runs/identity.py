@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from spreadlab.files import digest
-from spreadlab.runs.config import as_dict, compose_choices
+from spreadlab.runs.config import as_dict, select
 from spreadlab.runs.migrations import migrate_settings, without_added_defaults
 from spreadlab.runs.record import flatten
 
@@ -39,6 +39,8 @@ USERS_PATHS = ("data.path", "model.fitted")  # settings, but never sent to a log
 # For these config groups, the choice of file is not in a run's name. Any settings in them still
 # are.
 NOT_IN_NAME = ("logger", "trainer")
+# Everything that a first stage's weights depend on. Runs that agree on it share them.
+STAGE_SECTIONS = ("seed", "data", "model", "schedule", "first_stage", "optimiser", "trainer")
 
 
 def settings_of(cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def settings_in(
 
 
 def shareable_settings(tree: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings to send to a logger, leaving out any that is or looks like a path."""
+    """Return the settings that may leave the machine: none that is, or looks like, a path."""
     paths = [key for key, value in flatten(tree).items() if re.search(r"[/\\]", str(value))]
     return settings_in(tree, without=(*USERS_PATHS, *paths))
 
@@ -67,7 +69,7 @@ def overrides_of(cfg: DictConfig, defaults: DictConfig) -> dict[str, Any]:
 
     A key at its default is never among them, so adding one to the project renames no run.
     """
-    usual = compose_choices({"experiment": cfg.experiment, "scale": cfg.scale}).choices
+    usual = select(f"experiment={cfg.experiment}", f"scale={cfg.scale}").choices
     groups = {
         group: name
         for group, name in as_dict(cfg.choices).items()
@@ -105,19 +107,21 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-# Everything that a first stage's weights depend on. Runs that agree on it share them.
-SECTIONS = ("seed", "data", "model", "schedule", "first_stage", "optimiser", "trainer")
-
-
 def stage_settings(config: dict[str, Any]) -> dict[str, Any]:
-    settings = settings_in({key: config[key] for key in SECTIONS if key in config})
+    settings = settings_in({key: config[key] for key in STAGE_SECTIONS if key in config})
     settings["schedule"]["epochs"] = settings["first_stage"]["epochs"]
     return without_added_defaults(settings)
+
+
+def stage_fingerprints(config: dict[str, Any], fingerprints: Mapping[str, str]) -> dict[str, str]:
+    """Select the fingerprints that a run's first stage depends on: its data and its classes."""
+    names = {"data", *(f"source of {value}" for value in flatten(stage_settings(config)).values())}
+    return {name: value for name, value in fingerprints.items() if name in names}
 
 
 def stage_folder(
     run_folder: Path, config: dict[str, Any], fingerprints: Mapping[str, str], data_name: str
 ) -> Path:
     stages = Path(str(config["stages_dir"] or run_folder.absolute().parent / "stages"))
-    identity = digest([stage_settings(config), {"data": fingerprints["data"]}])[:8]
+    identity = digest([stage_settings(config), stage_fingerprints(config, fingerprints)])[:8]
     return stages.expanduser() / f"{data_name}-{config['scale']}-seed{config['seed']}-{identity}"

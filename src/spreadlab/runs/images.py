@@ -1,4 +1,4 @@
-"""Where the commands get images: a run's model, or its data."""
+"""A stored run's images: those that its model draws, and those that it was trained on."""
 
 import logging
 import re
@@ -12,7 +12,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from spreadlab.data import ImageSet
-from spreadlab.delta_vae import Autoencoder, FlowSampler, PriorSampler, Sampler
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping
 from spreadlab.runs.building import build
@@ -43,19 +42,25 @@ def load_generator(folder: Path, device: torch.device, trust_code: bool) -> Run:
     if not hasattr(run.model, "sample"):
         raise InputError(f"{folder} is a run of {run.record['experiment']}, which draws no images.")
     run.model.to(device)
-    if isinstance(run.sampler, FlowSampler):
+    if run.sampler and run.sampler.learns_by_gradient:
         run.sampler.to(device)
     return run
 
 
-def sampler_of(run: Run, prior: bool) -> Sampler:
-    return PriorSampler(run.model.latent_dim) if prior or not run.sampler else run.sampler
+def has_codes(run: Run) -> bool:
+    return hasattr(run.model, "decode_batches")
+
+
+def codes_of(run: Run, n: int, seed: int, prior: bool) -> Tensor:
+    return (
+        run.sampler.codes(n, seed) if run.sampler and not prior else run.model.prior_codes(n, seed)
+    )
 
 
 def drawn(run: Run, n: int, seed: int, prior: bool) -> Iterator[Tensor]:
     """Yield the images of `run.sample` in batches, with a progress bar."""
-    if isinstance(run.model, Autoencoder):
-        batches = run.model.decode_batches(sampler_of(run, prior).codes(n, seed))
+    if has_codes(run):
+        batches = run.model.decode_batches(codes_of(run, n, seed, prior))
     else:
         batches = iter([run.sample(n, seed)])
     return counted(batches, n)
@@ -70,6 +75,8 @@ def counted(batches: Iterator[Tensor], total: int) -> Iterator[Tensor]:
 
 def data_of(folder: Path, moved_to: Path | None = None, trust_code: bool = False) -> ImageSet:
     """Load the data that a run was trained on. A user's own loader needs `trust_code`."""
+    if not (folder / FINGERPRINTS).exists():
+        raise InputError(f"{folder} is a saved copy, which does not name its data. Give a folder.")
     fingerprint = read_mapping(folder / FINGERPRINTS).get("data")
     config = read_mapping(folder / CONFIG)
     section = migrate_data(config.get("data", {}))

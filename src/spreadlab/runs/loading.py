@@ -1,7 +1,9 @@
 """Opening a run, finished or not."""
 
 import inspect
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,24 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from spreadlab.errors import InputError
-from spreadlab.files import read_mapping, require_entries
+from spreadlab.errors import InputError, require_choice
+from spreadlab.files import read_mapping, require_entries, write_json
 from spreadlab.parts import ForeignPart, rebuild
-from spreadlab.runs.building import build
-from spreadlab.runs.config import make_importable
-from spreadlab.runs.directory import read_config
-from spreadlab.runs.identity import settings_in, stage_folder
-from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, read_record
-from spreadlab.training.checkpoints import latest_checkpoint, load_checkpoint, naming_misfits
+from spreadlab.runs import inference
+from spreadlab.runs.building import build, locate, make_importable
+from spreadlab.runs.experiment import Experiment
+from spreadlab.runs.identity import settings_in, shareable_settings, stage_folder
+from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, SAMPLER, read_config, read_record
+from spreadlab.training.checkpoints import (
+    latest_checkpoint,
+    load_checkpoint,
+    load_weights,
+    save_checkpoint,
+)
+
+OWN_FAMILY = re.compile(r"spreadlab\.\w+\.experiment\.\w+Experiment")
+PRETRAINED = ("mnist_best",)
+WEIGHTS = "model.pt"
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,8 @@ class Run:
         model: The trained model, such as an `Autoencoder` or a `SigmoidBeliefNet`. It is on the CPU
             and in evaluation mode.
         sampler: The `Sampler` that the run fitted, or None. `sample` uses it, while `model.sample`
-            always draws from the prior.
+            always draws from the prior. Until the run is finished, a Gaussian stands in for it.
+        stored: What else the checkpoint holds of the model, such as a learned spread.
     """
 
     record: dict[str, Any]
@@ -42,6 +54,7 @@ class Run:
     trust_code: bool
     model: Any = None
     sampler: Any = None
+    stored: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def sample(self, n: int, seed: int = 0) -> Tensor:
         """Generate samples, with the run's fitted sampler if it has one.
@@ -69,9 +82,7 @@ class Run:
             draws of the spread's noise. For a belief net, they are the probabilities that the units
             of the top layer are on.
         """
-        from spreadlab import inference  # it imports this module, and the model families
-
-        return inference.encode(self, x)
+        return inference.in_batches(self._inference, self._inference.encode, x)
 
     def reconstruct(self, x: Tensor | ArrayLike) -> Tensor:
         """Encode images and decode them again. An image gets the same result in every call.
@@ -83,9 +94,7 @@ class Run:
             The reconstructions in [0, 1] on the CPU, (N, C, H, W). For a belief net, they are the
             probabilities that the pixels are on.
         """
-        from spreadlab import inference
-
-        return inference.reconstruct(self, x)
+        return inference.in_batches(self._inference, self._inference.reconstruct, x)
 
     def log_likelihood(self, x: Tensor | ArrayLike, samples: int = 100, seed: int = 0) -> Tensor:
         """Estimate each image's log-likelihood by importance sampling.
@@ -102,9 +111,55 @@ class Run:
         Returns:
             The estimates in nats, on the CPU, (N,).
         """
-        from spreadlab import inference
+        return inference.log_likelihood(self._inference, x, samples, seed)
 
-        return inference.log_likelihood(self, x, samples, seed)
+    def generator(self) -> nn.Module:
+        """Make a copy of the decoder and the sampler as one module, which passes `torch.export`.
+
+        Returns:
+            A module from standard normal noise (n, `noise_size`) to images (n, C, H, W). They have
+            the distribution of those from `sample`.
+        """
+        return self._family().generator(self).cpu().eval().requires_grad_(False)
+
+    def save(self, folder: str | Path, half: bool = False) -> Path:
+        """Write a small copy of a finished run, which `load` opens and which can be shared.
+
+        It has the record, the weights and the sampler. It has no path of yours, and cannot resume.
+
+        Arguments:
+            folder: A new or empty folder.
+            half: Whether to round the weights to float16, which halves their size.
+
+        Returns:
+            The folder.
+        """
+        folder = Path(folder).expanduser()
+        if not self.finished:
+            raise InputError("The run is unfinished. Give its command again, and then save it.")
+        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(f"{folder} is not an empty folder. Choose another.")
+
+        def compact(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+            return {
+                name: (w.half() if half and w.ndim > 1 and w.is_floating_point() else w)
+                .cpu()
+                .clone()
+                for name, w in weights.items()
+            }
+
+        needed = self._family().spread_weights
+        spread = {k: w for k, w in self.stored["state_dict"].items() if k.startswith(needed)}
+        weights = {"model": compact(self.model.state_dict()), "state_dict": compact(spread)}
+        folder.mkdir(parents=True, exist_ok=True)
+        save_checkpoint(folder / WEIGHTS, self.stored | weights)
+        if self.sampler:
+            save_checkpoint(folder / SAMPLER, {"model": compact(self.sampler.state_dict())})
+        record = self.record | {"checkpoint": WEIGHTS, "pictures": [], "notices": []}
+        for key in ("settings", "overrides", "provenance"):
+            record[key] = shareable_settings(record[key])
+        write_json(folder / RECORD, record)
+        return folder
 
     def build(self, section: dict[str, Any], given: type | None = None, **offered: object) -> Any:
         """Build an untrained part, such as the noise, from the run's settings.
@@ -130,6 +185,20 @@ class Run:
                     "it import and run that code, pass trust_code=True or --trust-code."
                 ) from None
 
+    def _family(self) -> type[Experiment]:
+        name = str(self.record["settings"].get("family"))
+        if not (self.trust_code or OWN_FAMILY.fullmatch(name)):
+            raise InputError(f"The run names {name}. To import that code, pass trust_code=True.")
+        return locate(name)
+
+    @cached_property
+    def _reopened(self) -> nn.Module:
+        return self._family().reopen(self)
+
+    @property
+    def _inference(self) -> Any:
+        return self._reopened.to(next(self.model.parameters()))  # the user may have moved `model`
+
 
 def load(
     run_dir: str | Path,
@@ -150,8 +219,7 @@ def load(
             spreadlab's own parts are imported.
 
     Returns:
-        A `Run`, with the `model` and the `record`, and the methods `sample`, `encode`,
-        `reconstruct` and `log_likelihood`.
+        A `Run`, with the `model` and the `record`, and methods such as `sample` and `encode`.
     """
     folder = Path(run_dir).expanduser()
     finished = (folder / RECORD).exists()
@@ -162,12 +230,31 @@ def load(
     needed = ["model", "sampler"] if record.get("sampler") else ["model"]
     entries = {f"settings.{part}._target_": str for part in needed}
     require_entries(folder / (RECORD if finished else CONFIG), record, entries)
-    model = _restored(run.build(settings["model"], model_class), path)
-    if not record.get("sampler"):
-        return replace(run, model=model)
-    sampler = run.build(settings["sampler"], sampler_class, latent_dim=model.latent_dim)
-    sampler = _restored(sampler, folder / Path(record["sampler"]).name)
-    return replace(run, model=model, sampler=sampler)
+    checkpoint, sampler = load_checkpoint(path), None
+    model = _restored(run.build(settings["model"], model_class), checkpoint, path)
+    if record.get("sampler"):
+        file = folder / Path(record["sampler"]).name
+        sampler = run.build(settings["sampler"], sampler_class, latent_dim=model.latent_dim)
+        _restored(sampler, load_checkpoint(file), file)
+    elif not finished and (preview := checkpoint.get("preview_sampler")):
+        sampler = _restored(rebuild(preview["part"]), preview, path)
+    stored = {
+        k: checkpoint[k] for k in ("state_dict", "parent", "changed_parts") if k in checkpoint
+    }
+    return replace(run, model=model, sampler=sampler, stored=stored)
+
+
+def pretrained(name: str) -> Run:
+    """Load a trained run that ships with spreadlab.
+
+    Arguments:
+        name: "mnist_best", which draws digits.
+
+    Returns:
+        A `Run`, as from `load`.
+    """
+    require_choice("name", name, PRETRAINED)
+    return load(Path(__file__).parents[1] / "weights" / name)
 
 
 def allow_imports(config: dict[str, Any]) -> None:
@@ -201,9 +288,7 @@ def _unfinished(folder: Path) -> tuple[dict[str, Any], Path]:
     return record | {"metrics": {}, "settings": settings_in(config)}, path
 
 
-def _restored(module: nn.Module, path: Path) -> Any:
-    checkpoint = load_checkpoint(path)
+def _restored(module: nn.Module, checkpoint: dict[str, Any], path: Path) -> Any:
     require_entries(path, checkpoint, {"model": dict})
-    with naming_misfits(path):
-        module.load_state_dict(checkpoint["model"])
+    load_weights(module, checkpoint["model"], path)
     return module.eval()

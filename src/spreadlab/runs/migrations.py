@@ -1,17 +1,9 @@
-"""Everything that a stored run needs in order to open in this release.
+"""What a stored run's settings need in order to be compared with this release's.
 
-When a setting is added, list it here with the value that does what earlier runs did. When a
-checkpoint's layout changes, raise its format and convert the one before.
+When a setting is added, list it here with the value that does what earlier runs did.
 """
 
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
-
-from spreadlab.errors import InputError
-
-RECORD_FORMAT = 1
-CHECKPOINT_FORMAT = 2
 
 # The first stages of format 1 were named without these, and keep their names.
 TRAINING_SETTINGS = {
@@ -39,6 +31,7 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
     "estimator.control_variate": "geometric",
     "fid.exact": True,
     "fid.prior": True,
+    "image_shape": None,
     "likelihood.test": True,
     "model.fitted": None,
     "model.highpass": None,
@@ -56,7 +49,7 @@ ADDED_MEASUREMENTS = (
     "inspection.samples",
     "likelihood.validation_images",
 )
-ADDED_FINGERPRINTS = ("file", "DINO weights")
+ADDED_FINGERPRINTS = ("file", "DINO weights", "source of ")
 RENAMED = {
     "spreadlab.data.binary.load_binary_array": "spreadlab.data.load_array",
     "spreadlab.ica.file_experiment.FileExperiment": (
@@ -81,7 +74,8 @@ def migrate_data(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_fingerprints(stored: dict[str, Any], current: dict[str, str]) -> dict[str, Any]:
-    return {name: current.get(name) for name in ADDED_FINGERPRINTS} | stored
+    """Take the fingerprints that did not exist when a run was stored to be unchanged."""
+    return {k: v for k, v in current.items() if k.startswith(ADDED_FINGERPRINTS)} | stored
 
 
 def without_added_defaults(settings: dict[str, Any]) -> dict[str, Any]:
@@ -96,48 +90,3 @@ def without_added_defaults(settings: dict[str, Any]) -> dict[str, Any]:
         if isinstance(values, dict)
     }
     return {section: values for section, values in (settings | kept).items() if values != {}}
-
-
-def migrate_checkpoint(checkpoint: Any, path: Path) -> dict[str, Any]:
-    """Convert a checkpoint, or the content of a `sampler.pt`, to the current format."""
-    require_known_format(checkpoint, CHECKPOINT_FORMAT, path)
-    if checkpoint["format"] == 1 and "weights" in checkpoint:
-        return _checkpoint_from_format_1(checkpoint)
-    return checkpoint
-
-
-def require_known_format(content: Any, newest: int, path: Path) -> None:
-    found = content.get("format") if isinstance(content, dict) else None
-    if found is None:
-        raise InputError(f"{path} was not written by spreadlab. Restore the run's own file.")
-    if found not in range(1, newest + 1):
-        raise InputError(
-            f"{path} has format {found}, and this release reads up to format {newest}. "
-            "Upgrade spreadlab."
-        )
-
-
-def _checkpoint_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    """Convert format 1 to Lightning's layout, and its running totals to the current ones."""
-    history, parent = old["history"], old["parent"]
-    if parent:
-        parent = parent | {"epochs": sum(row["step"] <= parent["steps"] for row in history)}
-    states = [old["random_state"], *old.get("followers_random_states", [])]
-    totals = old["epoch_totals"]
-    if totals.shape == (2,):  # a δ-VAE's two terms, which now follow their sum
-        totals = totals.new_tensor([totals.sum(), *totals])
-    elif totals.shape == (1,) and old["optimisers"]:  # a belief net's bound, now its negative
-        totals = -totals
-    elif totals.shape == (1,):  # EM's, which is zero because each step ends an epoch
-        totals = totals.sum()
-    return {
-        "format": CHECKPOINT_FORMAT,
-        "pytorch-lightning_version": version("pytorch-lightning"),
-        "state_dict": old["weights"],
-        "optimizer_states": [{"state": state} for state in old["optimisers"].values()],
-        "lr_schedulers": [],
-        "ranks": [{"random_state": state, "epoch_totals": totals} for state in states],
-        "parent": parent,
-        "stopped_early": False,
-        **{key: old[key] for key in ("model", "step", "history", "seconds", "precisions")},
-    }

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping, require_entries
-from spreadlab.runs.migrations import RECORD_FORMAT, require_known_format
+from spreadlab.files import read_mapping, require_entries, require_known_format
 
+RECORD_FORMAT = 1
 RUNS = Path("runs")
 CONFIG = "config.yaml"
 FINGERPRINTS = "fingerprints.json"
@@ -104,3 +104,9 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         name = f"{prefix}{key}"
         flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_mapping(folder / CONFIG)
+    require_entries(folder / CONFIG, config, {"seed": int})
+    return config

@@ -1,6 +1,9 @@
 """Running a configuration: training, evaluating and writing the record."""
 
+from __future__ import annotations
+
 import copy
+import csv
 import logging
 import os
 import time
@@ -9,15 +12,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
-from pytorch_lightning.loggers import Logger
 
 from spreadlab.errors import InputError
-from spreadlab.files import write_json
-from spreadlab.runs.building import build, locate
-from spreadlab.runs.checks import validate
+from spreadlab.files import read_mapping, write_json
+from spreadlab.runs.building import build, locate, source_fingerprints
+from spreadlab.runs.checks import build_callbacks, check_optimized_metric, validate
 from spreadlab.runs.config import as_dict, compose_choices
 from spreadlab.runs.directory import claim
 from spreadlab.runs.experiment import Experiment, Outcome
@@ -26,12 +28,19 @@ from spreadlab.runs.identity import (
     run_name,
     settings_of,
     shareable_settings,
+    stage_fingerprints,
     stage_folder,
     stage_settings,
 )
-from spreadlab.runs.migrations import RECORD_FORMAT
-from spreadlab.runs.monitoring import build_callbacks, check_optimized_metric
-from spreadlab.runs.record import RECORD, RUNS, SAMPLER, code_provenance, read_record
+from spreadlab.runs.record import (
+    FINGERPRINTS,
+    RECORD,
+    RECORD_FORMAT,
+    RUNS,
+    SAMPLER,
+    code_provenance,
+    read_record,
+)
 from spreadlab.training.checkpoints import (
     checkpoint_path,
     checkpoints_in,
@@ -40,16 +49,28 @@ from spreadlab.training.checkpoints import (
 )
 from spreadlab.training.devices import Hardware, choose_hardware
 from spreadlab.training.distributed import on_rank_zero, rank
-from spreadlab.training.fit import Training, fit, try_out
-from spreadlab.training.history import write_history
+from spreadlab.training.history import (
+    HISTORY,
+    RunLogger,
+    log_history,
+    log_pictures,
+    log_result,
+    write_history,
+)
 from spreadlab.training.launch import cluster_environment, count_ranks, launch, process_group
-from spreadlab.training.loggers import RunLogger, log_history, log_pictures
+
+if TYPE_CHECKING:  # Lightning is imported only once the settings and inputs have been checked
+    from pytorch_lightning.loggers import Logger
+
+    from spreadlab.training.fit import Training
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Job:
+    """A configuration that has been checked and named, and no longer needs Hydra."""
+
     cfg: DictConfig
     overrides: dict[str, Any]
     folder: Path
@@ -80,6 +101,23 @@ class FinishedRun:
     folder: Path
     record: dict[str, Any]
 
+    def metric(self, name: str) -> float:
+        """Find a number that a search can optimise.
+
+        Arguments:
+            name: The name of a metric of the record, or of a column of `history.csv`.
+
+        Returns:
+            The metric, or else the column's last value.
+        """
+        if name in (metrics := self.record["metrics"]):
+            return metrics[name]
+        with (self.folder / HISTORY).open() as file:
+            values = [row[name] for row in csv.DictReader(file) if row.get(name)]
+        if not values:
+            raise InputError(f"{self.folder} has no {name}. Its metrics are: {', '.join(metrics)}.")
+        return float(values[-1])
+
 
 def train(cfg: DictConfig) -> FinishedRun:
     """Train and evaluate a run, as `run.py` does.
@@ -98,45 +136,74 @@ def train(cfg: DictConfig) -> FinishedRun:
     return FinishedRun(job.folder, _run(job))
 
 
+def plan_job(cfg: DictConfig) -> Job:
+    if "fid" in cfg.get("callbacks", {}) and "fid" not in cfg:
+        raise InputError(f"callbacks=fid is for a δ-VAE, which {cfg.experiment} does not train.")
+    defaults = compose_choices(cfg.choices)
+    validate(as_dict(cfg), as_dict(defaults))
+    cfg = copy.deepcopy(cfg)
+    world_size = count_ranks(cfg.trainer)
+    if not locate(cfg.family).uses_gradients:
+        if world_size > 1:
+            raise InputError(f"{cfg.experiment} runs in one process. Leave out trainer=ddp.")
+        if "optimiser" in cfg or cfg.trainer.gradient_clip_val:
+            raise InputError(f"{cfg.experiment} takes no optimiser and no gradient clipping.")
+    overrides = overrides_of(cfg, defaults)
+    name = run_name(cfg.experiment, cfg.scale, cfg.seed, overrides)
+    folder = Path(str(cfg.run_dir or RUNS / name)).expanduser()
+    cfg.run_dir = str(folder).replace("${", r"\${")  # for the loggers
+    return Job(cfg, overrides, folder, world_size)
+
+
 def _run(job: Job) -> dict[str, Any]:
     """Run the job on this rank. Only rank 0 writes files, logs and evaluates."""
     # Read the commit now, because the checkout may change during training.
     cfg, folder, code = job.cfg, job.folder, code_provenance()
     experiment = job.experiment()
-    training = experiment.training and replace(
-        experiment.training, callbacks=build_callbacks(cfg, experiment.training)
-    )
-    if not training and (cfg.get("callbacks") or cfg.trainer.fast_dev_run or cfg.trainer.profiler):
+    if training := experiment.training():
+        training = replace(training, callbacks=build_callbacks(cfg, training))
+    elif cfg.get("callbacks") or cfg.trainer.fast_dev_run or cfg.trainer.profiler:
         raise InputError(f"{cfg.experiment} has no steps for callbacks, a profiler or a fast run.")
     check_optimized_metric(cfg, experiment, training)
+    fingerprints = experiment.fingerprints() | source_fingerprints(settings_of(cfg))
     with process_group(experiment.hardware), ExitStack() as stack:
         if training and cfg.trainer.fast_dev_run:
-            return {"metrics": try_out(training, cfg)}
-        claimed = claim(folder, as_dict(cfg), experiment.fingerprints(), experiment.length_key)
+            from spreadlab.training.fit import fit_in_memory
+
+            return {"metrics": fit_in_memory(training, cfg.trainer)}
+        claimed = claim(folder, as_dict(cfg), fingerprints, experiment.length_key)
         finished = on_rank_zero(lambda: stack.enter_context(claimed))
         if rank() == 0:
             log.info("%s is already finished." if finished else "Running %s.", folder)
         # A W&B sweep waits for the metrics of each job that it starts, even of a finished one.
         if not finished or "WANDB_SWEEP_ID" in os.environ:
-            logger = stack.enter_context(_logging(cfg)) if rank() == 0 else None
+            has_logger = rank() == 0 and cfg.logger._target_
+            logger = stack.enter_context(_logging(cfg)) if has_logger else None
             if training:
                 _train(training, experiment, job, logger)
-            if finished:
-                _log_result(logger, read_record(folder / RECORD), folder)
-            else:
-                on_rank_zero(lambda: _evaluate(experiment, job, logger, code))
+            if not finished:
+                on_rank_zero(lambda: _evaluate(experiment, training, job, logger, code))
+            if logger:
+                record = read_record(folder / RECORD)
+                steps = record["provenance"]["steps"]
+                log_pictures(logger, [folder / name for name in record["pictures"]], steps)
+                log_result(logger, record["metrics"], steps)
         return on_rank_zero(lambda: read_record(folder / RECORD))
 
 
 def _train(training: Training, experiment: Experiment, job: Job, logger: Logger | None) -> None:
+    from spreadlab.training.fit import fit
+
     cfg, folder, hardware = job.cfg, job.folder, experiment.hardware
     if rank() == 0:
         device = "GPU" if hardware.device.type == "cuda" else "CPU"
         ranks = f", on {job.world_size} ranks" if job.world_size > 1 else ""
-        log.info("Training on the %s in %s%s.", device, hardware.precision, ranks)
-    if (stage := experiment.first_stage) and not on_rank_zero(lambda: checkpoints_in(folder)):
-        config, data = as_dict(cfg), {"data": experiment.fingerprints()["data"]}
-        shared = stage_folder(folder, config, data, stage.label)
+        compiling = " Compiling can take a few minutes first." if hardware.compile else ""
+        log.info("Training on the %s in %s%s.%s", device, hardware.precision, ranks, compiling)
+    if (stage := experiment.first_stage()) and not on_rank_zero(lambda: checkpoints_in(folder)):
+        config, stored = as_dict(cfg), on_rank_zero(lambda: read_mapping(folder / FINGERPRINTS))
+        shared = stage_folder(folder, config, stored, stage.label)
+        epochs_after = (training.epochs - stage.epochs) * training.step_cost
 
         def hand_over() -> None:
             last = load_checkpoint(checkpoints_in(shared)[-1])
@@ -144,9 +211,10 @@ def _train(training: Training, experiment: Experiment, job: Job, logger: Logger 
             save_checkpoint(checkpoint_path(folder, first["step"]), first)
 
         with ExitStack() as stack:
-            claimed = claim(shared, stage_settings(config), data, wait=True)
-            on_rank_zero(lambda: stack.enter_context(claimed))
-            fit(replace(stage, label="first stage"), cfg, shared, folder, logger)
+            identity = stage_settings(config), stage_fingerprints(config, stored)
+            on_rank_zero(lambda: stack.enter_context(claim(shared, *identity, wait=True)))
+            stage = replace(stage, label="first stage", epochs_after=epochs_after)
+            fit(stage, cfg, shared, folder, logger)
             on_rank_zero(hand_over)
     fit(training, cfg, folder, folder, logger)
     if stage := experiment.last_stage():
@@ -158,7 +226,11 @@ def _train(training: Training, experiment: Experiment, job: Job, logger: Logger 
 
 
 def _evaluate(
-    experiment: Experiment, job: Job, logger: Logger | None, code: dict[str, Any]
+    experiment: Experiment,
+    training: Training | None,
+    job: Job,
+    logger: Logger | None,
+    code: dict[str, Any],
 ) -> None:
     started = time.monotonic()
     outcome = experiment.evaluate(job.folder)
@@ -167,16 +239,22 @@ def _evaluate(
     if outcome.history:
         write_history(job.folder, outcome.history)
         log_history(logger, outcome.history)
-    record = _record(job, experiment, outcome, code, time.monotonic() - started)
-    write_json(job.folder / RECORD, record)
-    _log_result(logger, record, job.folder)
+    module, seconds = training and training.module, time.monotonic() - started
+    write_json(
+        job.folder / RECORD, _record(job, module, experiment.hardware, outcome, code, seconds)
+    )
 
 
 def _record(
-    job: Job, experiment: Experiment, outcome: Outcome, code: dict[str, Any], evaluation: float
+    job: Job,
+    module: Any,
+    hardware: Hardware,
+    outcome: Outcome,
+    code: dict[str, Any],
+    evaluation: float,
 ) -> dict[str, Any]:
-    module = experiment.training.module if experiment.training else None
-    hardware, parent = module.hardware if module else experiment.hardware, module and module.parent
+    parent = module and module.parent
+    fast_steps = module.fast_steps if module else {"compiled": 0, "captured": 0}
     seconds = {
         "first_stage": parent["seconds"] if parent else 0.0,
         "training": module.seconds if module else 0.0,
@@ -191,7 +269,8 @@ def _record(
         "notices": outcome.notices,
         "provenance": {
             **code,
-            "hardware": hardware.describe(),
+            "hardware": hardware.describe() | {name: n > 0 for name, n in fast_steps.items()},
+            "fast_steps": fast_steps,
             "precision": "+".join(module.precisions) if module else hardware.precision,
             "parent": parent["name"] if parent else None,
             "steps": module.step if module else 0,
@@ -216,30 +295,3 @@ def _logging(cfg: DictConfig) -> Iterator[Logger]:
     finally:
         if isinstance(logger, RunLogger):
             logger.close(succeeded)
-
-
-def _log_result(logger: Logger | None, record: dict[str, Any], folder: Path) -> None:
-    step = record["provenance"]["steps"]
-    log_pictures(logger, [folder / name for name in record["pictures"]], step)
-    if isinstance(logger, RunLogger):
-        logger.log_result(record["metrics"], step)
-    elif logger:
-        logger.log_metrics(record["metrics"], step)
-        logger.finalize("success")
-
-
-def plan_job(cfg: DictConfig) -> Job:
-    defaults = compose_choices(cfg.choices)
-    validate(cfg, defaults)
-    cfg = copy.deepcopy(cfg)
-    world_size = count_ranks(cfg.trainer)
-    if not locate(cfg.family).uses_gradients:
-        if world_size > 1:
-            raise InputError(f"{cfg.experiment} runs in one process. Leave out trainer=ddp.")
-        if "optimiser" in cfg or cfg.trainer.gradient_clip_val:
-            raise InputError(f"{cfg.experiment} takes no optimiser and no gradient clipping.")
-    overrides = overrides_of(cfg, defaults)
-    name = run_name(cfg.experiment, cfg.scale, cfg.seed, overrides)
-    folder = Path(str(cfg.run_dir or RUNS / name)).expanduser()
-    cfg.run_dir = str(folder).replace("${", r"\${")  # for the loggers
-    return Job(cfg, overrides, folder, world_size)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad, pixel_shuffle
 
-from spreadlab.errors import InputError, require_count, require_non_negative
+from spreadlab.errors import ArgumentError, require_count, require_non_negative
 from spreadlab.spread.maps import InjectiveMap
 
 LEAST_STEP = 1 / 255  # smooths the kink of |step| at 0, over the size of one grey level
@@ -53,12 +53,13 @@ class DetailMap(InjectiveMap):
             require_non_negative("A weight in contrast", weight)
         require_count("window", window, at_least=2)
         if window % 2:
-            raise InputError(f"window is {window}. Set it to an even number.")
+            raise ArgumentError("window", f"is {window}. Set it to an even number.")
         self.channels, rows, columns = shape
         if rows % 2 ** len(contrast) or columns % 2 ** len(contrast):
-            raise InputError(
-                f"contrast has {len(contrast)} octaves, but {rows}x{columns} images cannot be "
-                "halved that often. Give fewer weights."
+            raise ArgumentError(
+                "contrast",
+                f"has {len(contrast)} octaves, but {rows}x{columns} images cannot be "
+                "halved that often. Give fewer weights.",
             )
         self.sharpening = float(sharpening)
         self.contrast = [float(weight) for weight in contrast]

@@ -9,9 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from spreadlab.errors import InputError, require_choice, require_count, require_positive
+from spreadlab.errors import (
+    ArgumentError,
+    require_choice,
+    require_count,
+    require_positive,
+)
 from spreadlab.parts import Part
 from spreadlab.spread.lipschitz import KERNEL_NORMS, KernelNorm
+from spreadlab.spread.noise import Noise
 
 KERNEL_SIZE = 3
 
@@ -22,9 +28,15 @@ class InjectiveMap(Part, nn.Module, ABC):
     A subclass defines `forward` and `inverse`. `forward` takes a batch (N, C, H, W), and returns
     one of the same shape or with more channels. A map that adds channels also defines `image_in`.
 
+    A map's weights are trained to maximise the δ-VAE's loss. One that has an objective of its own
+    instead names it in `own_objective`, and defines `own_bound` and a `learning_rate`.
+
     Reference:
         Spread Divergence, section 4.2.
     """
+
+    own_objective: str | None = None
+    learning_rate: float
 
     @abstractmethod
     def inverse(self, mapped: Tensor) -> Tensor:
@@ -47,6 +59,19 @@ class InjectiveMap(Part, nn.Module, ABC):
             The part with the shape of the map's input, (N, C, H, W).
         """
         return mapped
+
+    def own_bound(self, real: Tensor, generated: Tensor, noise: Noise) -> Tensor:
+        """Compute the map's `own_objective`, which it ascends after each step of the networks.
+
+        Arguments:
+            real: The step's images, (N, C, H, W).
+            generated: Their reconstructions, without gradients, (N, C, H, W).
+            noise: The spread's noise.
+
+        Returns:
+            The value to maximise, of shape ().
+        """
+        raise NotImplementedError
 
     def patterns(self, points: Tensor) -> dict[str, Tensor]:
         """Make images that show what the map does, for a run's `spread.png`.
@@ -114,9 +139,10 @@ class ResidualMap(InjectiveMap):
             require_count("A width in hidden_channels", width)
         slack = KERNEL_NORMS[norm].slack(KERNEL_SIZE)
         if c * slack >= 1:
-            raise InputError(
-                f"c is {c}, so the map may not be invertible: with norm={norm}, c must be "
-                f"below {1 / slack:.4g}. Lower it; norm=fourier allows any c below 1."
+            raise ArgumentError(
+                "c",
+                f"is {c}, so the map may not be invertible: with norm={norm}, c must be "
+                f"below {1 / slack:.4g}. Lower it; norm=fourier allows any c below 1.",
             )
         channels, height, width = shape
         widths = (channels, *hidden_channels, channels)

@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, softplus
 
-from spreadlab.errors import InputError, require_count, require_non_negative, require_positive
+from spreadlab.errors import (
+    ArgumentError,
+    require_count,
+    require_non_negative,
+    require_positive,
+)
 from spreadlab.spread.detail import DetailMap
 from spreadlab.spread.maps import InjectiveMap
 from spreadlab.spread.noise import Noise
@@ -51,6 +56,8 @@ class WitnessMap(InjectiveMap):
     (torch.Size([5, 4, 16, 16]), True)
     """
 
+    own_objective = "witness_bound"
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -70,8 +77,8 @@ class WitnessMap(InjectiveMap):
         require_positive("learning_rate", learning_rate)
         channels, rows, columns = shape
         if min(rows, columns) >> depth == 0:
-            raise InputError(
-                f"depth is {depth}, but {rows}x{columns} images cannot be halved that often."
+            raise ArgumentError(
+                "depth", f"is {depth}, but {rows}x{columns} images cannot be halved that often."
             )
         self.strength, self.sigma, self.learning_rate = strength, sigma, learning_rate
         self.detail = DetailMap(shape, sharpening, contrast)
@@ -116,6 +123,10 @@ class WitnessMap(InjectiveMap):
     def patterns(self, points: Tensor) -> dict[str, Tensor]:
         witness = {"The witness: brighter looks more real": self._channel(points)}
         return self.detail.patterns(points) | witness
+
+    def own_bound(self, real: Tensor, generated: Tensor, noise: Noise) -> Tensor:
+        self.balance(real, generated, noise)
+        return self.bound(real, generated)
 
     def bound(self, real: Tensor, generated: Tensor) -> Tensor:
         """Estimate a lower bound on the Jensen–Shannon divergence between real and decoded patches.

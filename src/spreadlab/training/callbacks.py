@@ -3,23 +3,26 @@
 import logging
 import math
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint, TQDMProgressBar
+from pytorch_lightning.callbacks import Checkpoint
+from tqdm import tqdm
 
 from spreadlab.training.checkpoints import checkpoint_path, checkpoints_in
 from spreadlab.training.distributed import all_gather, on_any_rank
-from spreadlab.training.history import write_history
-from spreadlab.training.loggers import log_pictures
+from spreadlab.training.history import describe_duration, log_pictures, write_history
 from spreadlab.training.signals import Interrupted
 
 log = logging.getLogger(__name__)
 
 REPORTS_PER_STAGE = 10
-STEPS_BETWEEN_REDRAWS = 10
+SECONDS_BETWEEN_LINES = 120
+UNTIMED_STEPS, UNTIMED_SECONDS, TIMED_SECONDS = 5, 20, 10
+DAY = 86_400
 SECONDS_BETWEEN_PREVIEWS = 30
 SECONDS_BETWEEN_HISTORIES = 2  # the file is rewritten whole, and an epoch can take milliseconds
 
@@ -119,37 +122,71 @@ class Preview(Callback):
         self._unsent = module.preview(self.folder)
 
 
-class ProgressBar(TQDMProgressBar):
-    """Lightning's bar, which here also says which stage it is and how many epochs that has."""
+class Progress(Callback):
+    """Says how long training will take, and shows how far it is: as a bar, or as lines in a log.
 
-    def __init__(self, label: str):
-        super().__init__(refresh_rate=STEPS_BETWEEN_REDRAWS)
-        self.label = label
+    Arguments:
+        label: The name of the stage.
+        epochs_after: The work of the run's later stages, as a number of this stage's epochs.
+        advice: What to add if the rest would take over a day.
+    """
 
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        super().on_train_epoch_start(trainer)
-        epochs = f"{trainer.current_epoch + 1}/{trainer.max_epochs}"
-        self.train_progress_bar.set_description(f"{self.label}: epoch {epochs}")
-
-
-class ProgressLines(Callback):
-    """Logs about ten lines a stage, in place of a progress bar, if the output is not a terminal."""
-
-    def __init__(self, label: str):
-        self.label = label
+    def __init__(self, label: str, epochs_after: float = 0, advice: str = ""):
+        self.label, self.epochs_after, self.advice = label, epochs_after, advice
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._epochs = _report_epochs(trainer)
+        self._epochs, self._first = _report_epochs(trainer), module.step
+        self._total = (trainer.max_epochs or 0) * int(trainer.num_training_batches)
+        self._started = self._reported_at = time.monotonic()
+        self._timed_from: tuple[float, int] | None = None
+        self._estimated = False
+        hidden = not sys.stdout.isatty()
+        self._bar = tqdm(
+            initial=module.step, total=self._total, unit="step", file=sys.stdout, disable=hidden
+        )
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
         """Report the previous epoch. Its loss is not yet known in `on_train_epoch_end`."""
+        self._bar.set_description(self._position(trainer, module.epoch + 1), refresh=False)
+        row = module.history[-1] if module.history else {}
+        scores = ", ".join(f"{name} {row[name]:.4g}" for name in module.headline if name in row)
+        self._bar.set_postfix_str(scores, refresh=False)
         if module.epoch in self._epochs:
-            row = module.history[-1]
-            shown = ", ".join(f"{name} {row[name]:.4g}" for name in module.headline if name in row)
-            log.info("%s: epoch %d/%d, %s", self.label, module.epoch, trainer.max_epochs, shown)
+            self._report(f"{self._position(trainer, module.epoch)}, {scores}")
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        self._bar.update()
+        now = time.monotonic()
+        if not self._timed_from:  # the first steps are slow: they compile, and record the graph
+            if module.step - self._first >= UNTIMED_STEPS or now - self._started > UNTIMED_SECONDS:
+                self._timed_from = now, module.step
+            return
+        seconds, steps = now - self._timed_from[0], module.step - self._timed_from[1]
+        steps_left = self._total - module.step + self.epochs_after * trainer.num_training_batches
+        left = steps_left * seconds / steps
+        if not self._estimated and seconds >= TIMED_SECONDS:
+            self._estimated, advice = True, self.advice if left > DAY else ""
+            with self._bar.external_write_mode():
+                log.info("Training will take about %s more.%s", describe_duration(left), advice)
+        elif now - self._reported_at >= SECONDS_BETWEEN_LINES:
+            position = f"{self._position(trainer, module.epoch + 1)}, step {module.step:,}"
+            self._report(f"{position}, about {describe_duration(left)} left")
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self.on_train_epoch_start(trainer, module)
+        self._bar.close()
+
+    def on_exception(self, *_: Any) -> None:
+        if hasattr(self, "_bar"):
+            self._bar.close()
+
+    def _position(self, trainer: Trainer, epoch: int) -> str:
+        return f"{self.label}: epoch {min(epoch, trainer.max_epochs or 0)}/{trainer.max_epochs}"
+
+    def _report(self, line: str) -> None:
+        self._reported_at = time.monotonic()
+        if not sys.stdout.isatty():
+            log.info("%s", line)
 
 
 def _is_finished(trainer: Trainer, module: Any) -> bool:

@@ -2,42 +2,27 @@
 
 import io
 import logging
-import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning.plugins.io import CheckpointIO
+from torch import nn
 from torch.utils.serialization import config as serialization
 
 from spreadlab.errors import InputError
-from spreadlab.files import atomic_write
-from spreadlab.runs.migrations import CHECKPOINT_FORMAT, migrate_checkpoint
+from spreadlab.files import atomic_write, require_known_format
 
 log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = 2  # when the layout changes, raise this and convert the one before
 
 Checkpoint = dict[str, Any]
 
 
 class DamagedCheckpoint(InputError):
     pass
-
-
-class AtomicCheckpointIO(CheckpointIO):
-    """Writes a checkpoint beside its target and renames it. Lightning's would copy from TMPDIR."""
-
-    def save_checkpoint(self, checkpoint: Checkpoint, path: Any, *_: Any, **__: Any) -> None:
-        # The loops' counters are Lightning's private layout, and follow from the step anyway.
-        save_checkpoint(Path(path), {k: v for k, v in checkpoint.items() if k != "loops"})
-
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> Checkpoint:
-        return load_checkpoint(Path(path))
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink()
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -59,7 +44,11 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    return migrate_checkpoint(read_verified(path), path)
+    """Read a checkpoint or a `sampler.pt`, and convert it to the current format."""
+    checkpoint = read_verified(path)
+    require_known_format(checkpoint, CHECKPOINT_FORMAT, path)
+    is_old = checkpoint["format"] == 1 and "weights" in checkpoint
+    return _from_format_1(checkpoint) if is_old else checkpoint
 
 
 def read_verified(path: Path) -> Any:
@@ -78,17 +67,14 @@ def read_verified(path: Path) -> Any:
         ) from error
 
 
-@contextmanager
-def naming_misfits(path: Path | None) -> Iterator[None]:
-    """Turn a mismatch in `load_state_dict` into an `InputError` that names the file."""
+def load_weights(module: nn.Module, weights: dict[str, Any], path: Path) -> None:
+    """Load weights that came from the file `path`, and name that file if they do not fit."""
     try:
-        yield
+        module.load_state_dict(weights)
     except RuntimeError as error:
-        if not (found := re.match(r"Error\(s\) in loading state_dict for (\w+)", str(error))):
-            raise
         raise InputError(
-            f"The weights in {path} do not fit the run's {found[1]}. Restore the run's own file, "
-            "or the class as it was when the run was trained."
+            f"The weights in {path} do not fit the run's {type(module).__name__}. Restore the "
+            "run's own file, or the class as it was when the run was trained."
         ) from error
 
 
@@ -109,27 +95,27 @@ def latest_checkpoint(folder: Path) -> Path | None:
     return None
 
 
-def loops_at(step: int, epoch: int, batch: int) -> dict[str, Any]:
-    """Build Lightning's loop counters for `step` steps: `epoch` whole epochs and `batch` more."""
-
-    def progress(total: int, current: int, **changes: int) -> dict[str, Any]:
-        stages = ("ready", "started", "processed", "completed")
-        counts = {"total": total, "current": current}
-        return {name: dict.fromkeys(stages, count) | changes for name, count in counts.items()}
-
-    steps = {"ready": step, "completed": step}
-    batches = progress(step, batch) | {"is_last_batch": False}
+def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Convert format 1 to Lightning's layout, and its running totals to the current ones."""
+    history, parent = old["history"], old["parent"]
+    if parent:
+        parent = parent | {"epochs": sum(row["step"] <= parent["steps"] for row in history)}
+    states = [old["random_state"], *old.get("followers_random_states", [])]
+    totals = old["epoch_totals"]
+    if totals.shape == (2,):  # a δ-VAE's two terms, which now follow their sum
+        totals = totals.new_tensor([totals.sum(), *totals])
+    elif totals.shape == (1,) and old["optimisers"]:  # a belief net's bound, now its negative
+        totals = -totals
+    elif totals.shape == (1,):  # EM's, which is zero because each step ends an epoch
+        totals = totals.sum()
     return {
-        "fit_loop": {
-            # Marking a partial epoch as ready but not started makes Lightning run its start hooks,
-            # and then resume at `batch`.
-            "epoch_progress": progress(epoch, epoch, ready=epoch + bool(batch)),
-            "epoch_loop.state_dict": {"_batches_that_stepped": step},
-            "epoch_loop.batch_progress": batches,
-            "epoch_loop.manual_optimization.optim_step_progress": {
-                "total": steps,
-                "current": steps,
-            },
-        },
-        **{f"{name}_loop": {} for name in ("validate", "test", "predict")},
+        "format": CHECKPOINT_FORMAT,
+        "pytorch-lightning_version": version("pytorch-lightning"),
+        "state_dict": old["weights"],
+        "optimizer_states": [{"state": state} for state in old["optimisers"].values()],
+        "lr_schedulers": [],
+        "ranks": [{"random_state": state, "epoch_totals": totals} for state in states],
+        "parent": parent,
+        "stopped_early": False,
+        **{key: old[key] for key in ("model", "step", "history", "seconds", "precisions")},
     }

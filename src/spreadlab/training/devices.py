@@ -6,20 +6,16 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from spreadlab.errors import InputError, require_choice
-from spreadlab.training.graphs import CapturedStep
 
 log = logging.getLogger(__name__)
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -36,16 +32,6 @@ class Hardware:
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
 
-    def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        """Compile `function`, if compiling was chosen and works on this machine."""
-        if self.compile and _compiler_works(self.device):
-            return torch.compile(function, dynamic=False)
-        return function
-
-    def captured(self, step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        """Make `step` replay as a CUDA graph, if that was chosen."""
-        return CapturedStep(step) if self.capture else step
-
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         return {
@@ -53,12 +39,30 @@ class Hardware:
             "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": torch.get_num_threads(),
             "processes": self.world_size,
-            "compiled": self.compile and _compiler_works(self.device),
-            "captured": self.capture,
         }
 
 
 CPU = Hardware(torch.device("cpu"), "float32", compile=False)
+
+
+class CompiledFunction:
+    """Calls a function through `torch.compile`, and notes whether compiled code really ran.
+
+    Dynamo falls back to eager code without an error, for instance after eight recompilations.
+    """
+
+    def __init__(self, function: Callable[..., Any]):
+        # Or PyTorch 2.11 skips its guard on `requires_grad`, and uses one phase's graph for the
+        # next, whose weights then get no gradient (PyTorch issue 139476).
+        torch._dynamo.config.skip_tensor_guards_with_matching_dict_tags = False
+        self._call = torch.compile(
+            lambda *inputs: (function(*inputs), torch.compiler.is_compiling()), dynamic=False
+        )
+        self.was_compiled = False
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        result, self.was_compiled = self._call(*inputs)
+        return result
 
 
 def choose_hardware(
@@ -72,14 +76,11 @@ def choose_hardware(
     require_choice("trainer.accelerator", accelerator, ("auto", "cpu", "cuda", "gpu"))
     require_choice("trainer.precision", precision, ("auto", "float32", "bfloat16"))
     require_choice("trainer.compile", str(compile).lower(), ("auto", "true", "false"))
-    if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
+    # Unlike `is_available`, this count includes a GPU whose driver is too old.
+    on_gpu = accelerator != "cpu" and torch.cuda.device_count() > 0
+    if accelerator in ("cuda", "gpu") and not on_gpu:
         raise InputError("PyTorch finds no CUDA device. Set trainer.accelerator=cpu.")
-    on_gpu = accelerator != "cpu" and torch.cuda.is_available()
-    device = torch.device("cpu")
-    if on_gpu:
-        # SLURM may show each task only its own GPU.
-        device = torch.device("cuda", local_rank % torch.cuda.device_count())
-        torch.cuda.set_device(device)
+    device = _start_gpu(local_rank) if on_gpu else torch.device("cpu")
 
     if precision == "auto":
         precision = "bfloat16" if has_native_bfloat16(device) else "float32"
@@ -120,7 +121,7 @@ def set_random_state(state: dict[str, Tensor], device: torch.device) -> None:
 
 
 @cache
-def _compiler_works(device: torch.device) -> bool:
+def compiler_works(device: torch.device) -> bool:
     try:
         torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
     except Exception as error:  # a missing compiler, header or Triton each raise their own kind
@@ -128,3 +129,16 @@ def _compiler_works(device: torch.device) -> bool:
         log.warning("torch.compile does not work here, so training goes on without it: %s", cause)
         return False
     return True
+
+
+def _start_gpu(local_rank: int) -> torch.device:
+    device = torch.device("cuda", local_rank % torch.cuda.device_count())  # SLURM may show only one
+    try:
+        torch.cuda.set_device(device)
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        raise InputError(
+            f"The GPU cannot be started: {cause}. This PyTorch is for CUDA {torch.version.cuda}: "
+            "install one for this driver (docs/installing.md), or set trainer.accelerator=cpu."
+        ) from None
+    return device

@@ -71,11 +71,16 @@ def average_running_statistics(module: nn.Module) -> None:
 
 @contextmanager
 def naming_lost_ranks() -> Iterator[None]:
-    """Turn the obscure gloo error that follows another rank's death into a `RankFailed`."""
+    """Turn the obscure gloo error that follows another rank's death into a `RankFailed`.
+
+    NCCL's errors, which are `DistBackendError`s, have many other causes and are left as they are.
+    """
     try:
         yield
     except RuntimeError as error:
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+        # gloo raises a plain `RuntimeError`, so only its text tells it from others.
+        is_lost = isinstance(error, dist.DistNetworkError | dist.DistStoreError)
+        if not is_lost and "gloo" not in str(error).lower():
             raise
         raise RankFailed(
             "Another rank of this run has stopped. Give the same command again to resume."

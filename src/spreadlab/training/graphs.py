@@ -1,15 +1,22 @@
 """Replaying a training step as one CUDA graph. A small network is otherwise bound by launches."""
 
+import gc
+import inspect
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from spreadlab.errors import SpreadlabError
 
 log = logging.getLogger(__name__)
 
 WARM_UP_CALLS = 3  # compilation, cuDNN's search and Adam's state all happen in the first calls
+
+OptimiserFactory = Callable[..., Optimizer]  # called with the parameters and `lr`
 
 
 class CapturedStep:
@@ -17,30 +24,51 @@ class CapturedStep:
 
     Every call takes exactly one step. Only the GPU's work is replayed, so `step` must do the same
     work each time. One that waits for the GPU, as `item` does, is not recorded but run as it is.
+
+    A graph freezes Python's numbers. So it is recorded again if a callback replaces one of the
+    objects that `watched` returns, or changes a number in one, such as a noise's σ.
     """
 
-    def __init__(self, step: Callable[[Tensor], Tensor]):
-        self._step = step
-        self._calls = 0
-        self._waits = False
+    def __init__(self, step: Callable[[Tensor], Tensor], watched: Callable[[], Sequence[object]]):
+        self._step, self._watched = step, watched
+        self.replays = 0
+        self._settings: list[object] = []
+        self.release()
+
+    def release(self) -> None:
+        """Drop the graph and its memory. Further calls warm up and record it again."""
+        self._calls, self._waits = 0, False
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, batch: Tensor) -> Tensor:
+        if (settings := _settings_of(self._watched())) != self._settings:
+            self._settings = settings
+            self.release()
         self._calls += 1
         if self._calls <= WARM_UP_CALLS:
             return self._warm_up(batch)
         if self._waits:
             return self._step(batch)
-        if self._graph is None:
-            self._graph, self._batch = torch.cuda.CUDAGraph(), batch.clone()
-            # Not "global": W&B's threads and a second job's must not invalidate the recording.
-            with torch.cuda.graph(
-                self._graph, stream=self._side, capture_error_mode="thread_local"
-            ):
-                self._measurements = self._step(self._batch)
+        self._graph = self._graph or self._record(batch)
         self._batch.copy_(batch)
         self._graph.replay()
+        self.replays += 1
         return self._measurements
+
+    def _record(self, batch: Tensor) -> torch.cuda.CUDAGraph:
+        gc.collect()  # an earlier graph that was collected during the recording would crash it
+        graph, self._batch = torch.cuda.CUDAGraph(), batch.clone()
+        try:
+            # Not "global": W&B's threads and a second job's must not invalidate the recording.
+            with torch.cuda.graph(graph, stream=self._side, capture_error_mode="thread_local"):
+                self._measurements = self._step(self._batch)
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise SpreadlabError(
+                f"The step could not be recorded as a CUDA graph ({cause}). "
+                "Set trainer.capture=false."
+            ) from error
+        return graph
 
     def _warm_up(self, batch: Tensor) -> Tensor:
         """Take a step on the stream that will be recorded. The default stream cannot be."""
@@ -65,3 +93,36 @@ class CapturedStep:
         if self._waits:
             log.info("This step waits for the GPU, so it is not replayed as a graph.")
         return measurements
+
+
+def make_optimiser(
+    factory: OptimiserFactory, parameters: list[nn.Parameter], rate: float, fused: bool = True
+) -> Optimizer:
+    """Build an optimiser, fused and capturable where possible.
+
+    On a GPU the rate is a tensor, because a CUDA graph would freeze a Python number at capture.
+    """
+    takes = inspect.signature(factory).parameters
+    options: dict[str, object] = {"lr": rate}
+    if fused and "fused" in takes and takes["fused"].default is None:
+        options["fused"] = True
+    if parameters[0].is_cuda and can_be_captured(factory):
+        options |= {"lr": torch.tensor(rate, device=parameters[0].device), "capturable": True}
+    return factory(parameters, **options)
+
+
+def can_be_captured(factory: OptimiserFactory) -> bool:
+    return "capturable" in inspect.signature(factory).parameters
+
+
+def set_rate(optimiser: Optimizer, rate: float) -> None:
+    for group in optimiser.param_groups:
+        if isinstance(group["lr"], torch.Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate
+
+
+def _settings_of(parts: Sequence[object]) -> list[object]:
+    numbers = (v for part in parts for v in vars(part).values() if isinstance(v, int | float))
+    return [*parts, *numbers]

@@ -11,24 +11,23 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from omegaconf import DictConfig
-from pytorch_lightning.plugins.environments import (
-    ClusterEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher import LaunchConfig, elastic_launch
 
-from spreadlab.errors import InputError, require_count
+from spreadlab.errors import InputError, SpreadlabError, require_count
 from spreadlab.training.devices import Hardware
 from spreadlab.training.distributed import RankFailed, naming_lost_ranks
 from spreadlab.training.signals import STOP_SIGNALS, Interrupted, listening
+
+if TYPE_CHECKING:
+    from pytorch_lightning.plugins.environments import ClusterEnvironment
+
+log = logging.getLogger(__name__)
 
 CPU_RANKS = 2
 # The other ranks wait while rank 0 evaluates, or while it waits for a first stage. gloo notices at
@@ -39,30 +38,19 @@ Result = TypeVar("Result")
 _groups = itertools.count()
 
 
-class SrunEnvironment(SLURMEnvironment):
-    """Treats the tasks of one srun step as the ranks. Requeueing is left to submitit."""
-
-    def __init__(self) -> None:
-        self.auto_requeue = False
-
-    @property
-    def main_port(self) -> int:
-        step = 37 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ.get("SLURM_STEP_ID", 0))
-        return int(os.environ.get("MASTER_PORT", 15_000 + step % 10_000))
-
-    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
-        """Skip Lightning's check against the allocation. `count_ranks` has checked the step."""
-
-
-def cluster_environment() -> ClusterEnvironment | None:
+def cluster_environment() -> "ClusterEnvironment | None":
     """Return the environment of torchrun or srun, if one started this process as a rank."""
+    from pytorch_lightning.plugins.environments import TorchElasticEnvironment
+
+    from spreadlab.training.lightning_internals import SrunEnvironment
+
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
     # Count the step's tasks. A batch script sees the allocation's count, but is only one process.
     return SrunEnvironment() if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None
 
 
-def count_ranks(trainer: DictConfig) -> int:
+def count_ranks(trainer: Any) -> int:
     """Return the world size, and replace `auto` in `trainer` by the actual numbers.
 
     Results depend on those numbers, so they must be among the run's settings.
@@ -114,7 +102,7 @@ def launch(work: Callable[[], Result], ranks: int) -> Result:
             logs_specs=DefaultLogsSpecs(scratch),
             signals_to_handle=",".join(number.name for number in STOP_SIGNALS),
         )
-        failure: Exception = RankFailed("A rank was killed. Give the same command again to resume.")
+        failure: Exception = RankFailed("A rank has ended. Give the same command again to resume.")
         received = []
         try:
             worker = ["-u", "-m", "spreadlab.training.worker", scratch, str(os.getpid())]
@@ -153,11 +141,19 @@ def process_group(hardware: Hardware) -> Iterator[None]:
     try:
         with naming_lost_ranks():
             yield
+    except Exception as error:
+        is_on_every_rank = isinstance(error, SpreadlabError) and not isinstance(error, RankFailed)
+        if hardware.device.type == "cuda" and not is_on_every_rank:
+            # The others may be waiting for gradients, and NCCL would block until they arrive.
+            log.exception("Error: Rank %d failed. Give the same command again to resume.", rank)
+            logging.shutdown()
+            os._exit(1)
+        raise
     finally:
         dist.destroy_process_group()
 
 
-def _fill_in(trainer: DictConfig, **found: int) -> None:
+def _fill_in(trainer: Any, **found: int) -> None:
     for key, value in found.items():
         if trainer[key] == "auto":
             trainer[key] = value

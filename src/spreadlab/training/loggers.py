@@ -1,73 +1,31 @@
 """Lightning's W&B and TensorBoard loggers, adapted to show a resumed run as one unbroken run."""
 
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
+from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 
-from spreadlab.training.history import Row
+from spreadlab.errors import missing_extra
+from spreadlab.training.history import RunLogger
 from spreadlab.training.wandb_runs import open_run, restart_service
 
 log = logging.getLogger(__name__)
-
-
-class RunLogger(ABC):
-    """A logger that is given all earlier epochs at each start, and can show pictures."""
-
-    _row: Mapping[str, float] = {}
-    _epochs_logged = 0
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Merge the validation and training values that Lightning logs for one epoch into a row."""
-        self._row = {**self._row, **metrics}
-        # `train_loss` is an epoch's last value. Lightning counts epochs and steps from 0.
-        if "train_loss" in metrics:
-            row, self._row = self._row, {}
-            self.log_epoch(int(row["epoch"]) + 1, (step or 0) + 1, row)
-
-    def log_epoch(self, epoch: int, step: int, row: Mapping[str, float]) -> None:
-        if epoch > self._epochs_logged:
-            self._epochs_logged = epoch
-            self.log_row({**row, "epoch": epoch}, step)
-
-    @abstractmethod
-    def log_row(self, row: Mapping[str, float], step: int) -> None: ...
-
-    @abstractmethod
-    def log_pictures(self, paths: list[Path], step: int) -> None: ...
-
-    @abstractmethod
-    def log_result(self, metrics: Mapping[str, float], step: int) -> None: ...
-
-    @abstractmethod
-    def close(self, succeeded: bool) -> None:
-        """End the run. Lightning's `finalize` comes too early: after each stage's training."""
-
-
-def log_history(logger: Logger | None, rows: list[Row]) -> None:
-    if isinstance(logger, RunLogger):
-        for epoch, row in enumerate(rows, start=1):
-            numbers = {name: value for name, value in row.items() if not isinstance(value, str)}
-            logger.log_epoch(epoch, int(numbers.pop("step", epoch)), numbers)
-
-
-def log_pictures(logger: Logger | None, paths: list[Path], step: int) -> None:
-    if isinstance(logger, RunLogger) and paths:
-        logger.log_pictures(paths, step)
 
 
 class TensorBoardRunLogger(RunLogger, TensorBoardLogger):
     """`logger=tensorboard`: events in the run directory's `tensorboard/`, against the step."""
 
     def __init__(self, save_dir: str):
+        if not find_spec("tensorboard"):
+            raise missing_extra("logger=tensorboard", "tensorboard")
         super().__init__(save_dir, name="", version="tensorboard", default_hp_metric=False)
         for events in Path(self.log_dir).glob("events.out.tfevents.*"):
             events.unlink()  # an earlier attempt's, which may go past the last checkpoint

@@ -1,27 +1,46 @@
-"""From a configuration to a belief net's module and its final evaluation."""
+"""A belief net's run: its module, its final scores and its pictures."""
+
+from __future__ import annotations
 
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from omegaconf import DictConfig
 
 from spreadlab.data.binary import require_binary
 from spreadlab.data.images import fixed_subset
-from spreadlab.data.modules import ImageDataModule, require_two_a_rank
 from spreadlab.errors import require_count, require_fraction
+from spreadlab.files import new_figure, write_figure
 from spreadlab.grids import save_samples
 from spreadlab.runs.building import build, build_optimiser, load_images, naming_keys
+from spreadlab.runs.checks import require_two_a_rank
 from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.training.devices import Hardware
-from spreadlab.training.fit import Training
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
-from spreadlab.vimco.evaluation import images_at_once, log_likelihoods, mean_bound
-from spreadlab.vimco.module import BeliefNetModule, check_estimator
-from spreadlab.vimco.noise_study import study_noise
-from spreadlab.vimco.pictures import save_curves, save_noise_study
+from spreadlab.vimco.evaluation import (
+    BeliefNetInference,
+    Generator,
+    images_at_once,
+    log_likelihoods,
+    mean_bound,
+    study_noise,
+)
+from spreadlab.vimco.schedule import check_estimator
+
+if TYPE_CHECKING:
+    from spreadlab.runs.loading import Run
+    from spreadlab.training.fit import Training
 
 log = logging.getLogger(__name__)
+
+NOISE_PANELS = {
+    "bound_variance": "Variance of the bound (nats²)",
+    "proposal_snr": "Gradient SNR, proposal",
+    "decoder_snr": "Gradient SNR, decoder",
+}
 
 
 class BeliefNetExperiment(Experiment):
@@ -36,7 +55,7 @@ class BeliefNetExperiment(Experiment):
         require_count("noise_study.repeats", cfg.noise_study.repeats, at_least=2)
         for alpha in cfg.noise_study.alphas:
             require_fraction("A value in noise_study.alphas", alpha)
-        schedule, optimiser = build(cfg.schedule), build_optimiser(cfg.optimiser)
+        self.schedule = schedule = build(cfg.schedule)
         require_two_a_rank(schedule.batch_size, hardware.world_size)
         unsized = build(cfg.model, image_shape=cfg.image_shape or [1])
         with naming_keys("model", ["alpha"]):
@@ -46,6 +65,14 @@ class BeliefNetExperiment(Experiment):
 
         self.data = load_images(cfg)
         require_binary(self.data)
+        self.optimiser = build_optimiser(cfg.optimiser)
+
+    def training(self) -> Training:
+        from spreadlab.data.modules import ImageDataModule
+        from spreadlab.training.fit import Training
+        from spreadlab.vimco.module import BeliefNetModule
+
+        cfg, schedule, hardware = self.cfg, self.schedule, self.hardware
         torch.manual_seed(cfg.seed)
         net = build(cfg.model)
         net.start_at(torch.from_numpy(self.data.splits["train"].mean(axis=0) / 255))
@@ -62,7 +89,7 @@ class BeliefNetExperiment(Experiment):
             max_gradient_norm=schedule.max_gradient_norm,
             max_gradient_value=schedule.max_gradient_value,
             keep=schedule.keep,
-            optimiser=optimiser,
+            optimiser=self.optimiser,
             hardware=hardware,
         )
         held_out = ("validation", "test") if cfg.likelihood.test else ("validation",)
@@ -74,7 +101,7 @@ class BeliefNetExperiment(Experiment):
             [fixed_subset(self.data.splits[s], schedule.curve_images) for s in held_out],
             images_at_once(net, hardware.device),
         )
-        self.training = Training(cfg.experiment, self.module, batches, schedule.epochs)
+        return Training(cfg.experiment, self.module, batches, schedule.epochs)
 
     def fingerprints(self) -> dict[str, str]:
         return {"data": self.data.fingerprint}
@@ -92,13 +119,21 @@ class BeliefNetExperiment(Experiment):
         metrics |= self._validation_scores(net) | {"kept_epoch": self.module.kept_epoch}
         noise = self._noise_by_alpha(net)
         metrics |= {name: noise[net.alpha][name] for name in ("proposal_snr", "decoder_snr")}
-        shown = [save_samples(net, folder), save_curves(self.module.history, folder)]
+        shown = [save_samples(net.sample, folder), save_curves(self.module.history, folder)]
         tables = {}
         if alphas:
             tables["noise"] = [noise[alpha] for alpha in alphas]
             shown.append(save_noise_study(tables["noise"], folder))
         provenance = {"data": self.data.describe(), "likelihood_samples": likelihood.samples}
         return Outcome(metrics, shown, provenance, tables=tables)
+
+    @staticmethod
+    def reopen(run: Run) -> BeliefNetInference:
+        return BeliefNetInference(run.model)
+
+    @staticmethod
+    def generator(run: Run) -> Generator:
+        return Generator(run.model)
 
     def _test_scores(self, net: SigmoidBeliefNet) -> dict[str, float]:
         test = self.data.splits["test"]
@@ -125,3 +160,24 @@ class BeliefNetExperiment(Experiment):
         alphas = list(dict.fromkeys([*study.alphas, net.alpha]))
         rows = study_noise(net, batch, alphas, study.repeats, estimator)
         return dict(zip(alphas, rows, strict=True))
+
+
+def save_curves(history: Sequence[Mapping[str, float | str]], folder: Path) -> Path:
+    """Plot this run's bounds against the epoch, as in the paper's Figure 1."""
+    figure = new_figure(figsize=(5, 3.5))
+    axis = figure.subplots(subplot_kw={"xlabel": "Epoch", "ylabel": "Own bound (nats an image)"})
+    shown = history[len(history) // 50 :]  # the first epochs would flatten the rest
+    for split in ("train", "validation", "test"):
+        if f"{split}_bound" in shown[0]:
+            bounds = [row[f"{split}_bound"] for row in shown]
+            axis.plot([row["epoch"] for row in shown], bounds, label=split)
+    axis.legend()
+    return write_figure(folder / "bounds.png", figure)
+
+
+def save_noise_study(rows: Sequence[Mapping[str, float]], folder: Path) -> Path:
+    figure = new_figure(figsize=(9, 2.8))
+    for axis, (column, title) in zip(figure.subplots(1, 3), NOISE_PANELS.items(), strict=True):
+        axis.plot([row["alpha"] for row in rows], [row[column] for row in rows], marker="o")
+        axis.set(xlabel="α", title=title, ylim=(0, None))
+    return write_figure(folder / "noise.png", figure)

@@ -2,21 +2,25 @@
 
 import copy
 from pathlib import Path
+from typing import Any
 
 import torch
+from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from spreadlab.batches import InputSpec, inputs_of
 from spreadlab.cooldown import Cooldown
-from spreadlab.errors import InputError, require_choice, require_positive
+from spreadlab.errors import require_choice, require_positive
 from spreadlab.grids import save_samples
+from spreadlab.training.checkpoints import Checkpoint
 from spreadlab.training.devices import CPU, Hardware
+from spreadlab.training.graphs import OptimiserFactory
 from spreadlab.training.history import Row
-from spreadlab.training.module import Batch, TrainingModule, inputs_of
-from spreadlab.training.optimisers import OptimiserFactory
+from spreadlab.training.module import TrainingModule
 from spreadlab.vimco.belief_net import SigmoidBeliefNet
 from spreadlab.vimco.estimators import AlphaVIMCO, Estimator
-from spreadlab.vimco.schedule import Annealing
+from spreadlab.vimco.schedule import Annealing, check_estimator
 
 
 class BeliefNetModule(TrainingModule):
@@ -40,8 +44,7 @@ class BeliefNetModule(TrainingModule):
             limits the gradient's "sum", which is taken to mean this norm.
         max_gradient_value: The limit on each element of the gradient, or None. It is applied after
             the limit on the norm.
-        keep: Which epoch's weights `model` holds: the "best" by the validation bound, or the
-            "last".
+        keep: Which weights `model` holds: the "best" by the validation bound, or the "last".
         optimiser: An optimiser class, or any function that takes the parameters and `lr`.
         hardware: The precision, compilation and CUDA graph settings that `run.py` chooses. Leave it
             out in your own Trainer.
@@ -54,6 +57,7 @@ class BeliefNetModule(TrainingModule):
 
     curves = ("train_loss", "train_bound", "validation_loss", "validation_bound")
     headline = ("train_bound", "validation_bound")
+    keeps_a_copy = True
 
     def __init__(
         self,
@@ -83,23 +87,32 @@ class BeliefNetModule(TrainingModule):
         self.learning_rate, self.decay, self.decay_after = learning_rate, decay, decay_after
         self.max_gradient_norm, self.max_gradient_value = max_gradient_norm, max_gradient_value
         self.keep = keep
+        self._best: tuple[float, int] | None = (
+            None  # the fit's best validation bound, and its epoch
+        )
 
     @property
     def model(self) -> SigmoidBeliefNet:
-        """A copy of the net, with the weights of the epoch that `keep` selects."""
+        """A copy of the net at the fit's best validation, or as it is now if there was none."""
+        if not self._best:
+            self.kept.load_state_dict(self.net.state_dict())
+        self.kept.alpha = self.net.alpha
         return self.kept
 
     @property
     def kept_epoch(self) -> int:
         """The epoch whose weights `model` holds, counted from 1."""
-        return int(self.history[-1]["kept_epoch"])
+        return self._best[1] if self._best else self.epoch
+
+    def input_spec(self) -> InputSpec:
+        return InputSpec(self.net.image_shape, "binary")
 
     def rate_in(self, epoch: int, step: int) -> float:
         """Return the learning rate for a step, after decay and cooldown.
 
         Arguments:
             epoch: The step's epoch, counted from 1.
-            step: The step, counted from 0 at the start of training.
+            step: The step, counted from 0 at the start of the fit.
         """
         rate = self.learning_rate * self.decay ** max(0, epoch - self.decay_after)
         return rate * self.cooldown.at(step) if self.cooldown else rate
@@ -119,18 +132,19 @@ class BeliefNetModule(TrainingModule):
     def on_train_start(self) -> None:
         # A CUDA graph would freeze a Python number at capture, so a changing α is a tensor.
         self._alpha = torch.zeros((), device=self.device) if self.annealing else None
-        self._loss = self.hardware.compiled(self._loss_eagerly)
-        self._update = self.hardware.captured(self._update_eagerly)
+        self._loss = self.compiled(self._loss_eagerly)
+        self._update = self.captured(self._update_eagerly, lambda: (self.net, self.estimator))
+        self._best = self._best if self.trainer.ckpt_path else None
 
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
+    def training_step(self, batch: Any, batch_idx: int) -> None:
         images = inputs_of(batch)
         if len(images) > 1 or not (batch_idx and self.trainer.is_last_batch):
             super().training_step(images, batch_idx)  # batch norm cannot take a last batch of one
 
     def update(self, images: Tensor) -> Tensor:
-        self.set_rate(self.rate_in(self.epoch + 1, self.step))
+        self.set_rate(self.rate_in(self.current_epoch + 1, self.global_step))
         if self._alpha is not None:
-            self._alpha.fill_(self.alpha_in(self.step))
+            self._alpha.fill_(self.alpha_in(self.global_step))
         return self._update(images)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
@@ -141,30 +155,51 @@ class BeliefNetModule(TrainingModule):
         if self.max_gradient_value is not None:
             nn.utils.clip_grad_value_(parameters, self.max_gradient_value, foreach=True)
 
-    def validate(self, images: Tensor, loader: int) -> dict[str, Tensor]:
-        bound = self.net.bound(images)
-        if loader:
-            return {"test_bound": bound}
-        return {"validation_bound": bound, "validation_loss": -bound}
+    def validate(self, images: Tensor) -> dict[str, Tensor]:
+        bound = (self.net if self.trainer.state.fn == "fit" else self.model).bound(images)
+        return {"bound": bound, "loss": -bound}
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if dataloader_idx == 1:
+            self._score(batch, batch_idx, "test", only="bound")
+        else:
+            super().validation_step(batch, batch_idx, dataloader_idx)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [*super().configure_callbacks(), _KeepBest()]
+
+    def _keep_if_best(self, bound: float) -> None:
+        if self.keep == "best" and (not self._best or bound > self._best[0]):
+            self._best = bound, self.epoch + 1
+            self.kept.load_state_dict(self.net.state_dict())
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["best"] = self._best
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._best = checkpoint["best"] if "best" in checkpoint else self._best_in_history()
 
     def summarise_epoch(self, means: list[float]) -> Row:
-        bound = self.trainer.callback_metrics.get("validation_bound")
-        earlier = [
-            float(row["validation_bound"]) for row in self.history if "validation_bound" in row
-        ]
-        keep = self.keep == "last" or bound is None or all(bound > other for other in earlier)
-        if keep:
-            self.kept.load_state_dict(self.net.state_dict())
+        step = self.global_step - 1
         return {
-            "learning_rate": self.rate_in(self.epoch + 1, self.step - 1),
-            **({"alpha": self.alpha_in(self.step - 1)} if self.annealing else {}),
+            "learning_rate": self.rate_in(self.current_epoch + 1, step),
+            **({"alpha": self.alpha_in(step)} if self.annealing else {}),
             "train_loss": means[0],
             "train_bound": -means[0],
-            "kept_epoch": self.epoch + 1 if keep else self.kept_epoch,
+            "kept_epoch": self._best[1] if self._best else self.epoch + 1,
         }
 
     def preview(self, folder: Path) -> list[Path]:
-        return [save_samples(self.net, folder)]
+        return [save_samples(self.net.sample, folder)]
+
+    def _best_in_history(self) -> tuple[float, int] | None:
+        """Find the best validation in a checkpoint of version 0.1, which does not name it."""
+        if self.keep == "last" or "validation_bound" not in (self.history or [{}])[-1]:
+            return None
+        epoch = int(self.history[-1]["kept_epoch"])
+        return float(self.history[epoch - 1]["validation_bound"]), epoch
 
     def _update_eagerly(self, images: Tensor) -> Tensor:
         loss = self._loss(images)
@@ -175,18 +210,9 @@ class BeliefNetModule(TrainingModule):
         return self.net.loss(images, self.layer_dtype, self.estimator, self._alpha).mean()
 
 
-def check_estimator(
-    estimator: Estimator, net: SigmoidBeliefNet, annealing: Annealing | None
-) -> None:
-    """Refuse an estimator that would fail in the first step, or would ignore the annealing."""
-    name = type(estimator).__name__
-    if not isinstance(estimator, Estimator):
-        raise InputError(f"The estimator is a {name}. Make it a spreadlab.vimco.Estimator.")
-    estimator.check_alpha(net.alpha)
-    if annealing:
-        if not estimator.uses_alpha(net.groups):
-            raise InputError(
-                f"α has no effect on {name} with groups={net.groups}, so it cannot be annealed. "
-                "Anneal α-VIMCO with several groups, or OVIS."
-            )
-        annealing.at(0, net.alpha)
+class _KeepBest(Callback):
+    """Keeps a better net after a validation. The module's own hook would follow the checkpoint."""
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            module._keep_if_best(trainer.callback_metrics["validation_bound"].item())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from spreadlab.cooldown import COOLDOWN_SHAPES, Cooldown
 from spreadlab.errors import (
+    ArgumentError,
     InputError,
     require_choice,
     require_count,
@@ -12,6 +13,8 @@ from spreadlab.errors import (
     require_positive,
 )
 from spreadlab.parts import Part
+from spreadlab.vimco.belief_net import SigmoidBeliefNet
+from spreadlab.vimco.estimators import Estimator
 
 ANNEALING_SHAPES = ("geometric", "linear")
 
@@ -110,9 +113,9 @@ class Schedule:
         require_choice("cooldown_shape", self.cooldown_shape, COOLDOWN_SHAPES)
         require_non_negative("cooldown_epochs", self.cooldown_epochs)
         if self.cooldown_epochs > self.epochs:
-            raise InputError(
-                f"cooldown_epochs is {self.cooldown_epochs}. Set it to at most the run's "
-                f"{self.epochs} epochs."
+            raise ArgumentError(
+                "cooldown_epochs",
+                f"is {self.cooldown_epochs}. Set it to at most the run's {self.epochs} epochs.",
             )
         for name, require in {
             "steps_per_epoch": require_count,
@@ -126,7 +129,7 @@ class Schedule:
                 require(name, getattr(self, name))
         if (self.alpha_start is None) != (self.alpha_epochs is None):
             missing = "alpha_start" if self.alpha_start is None else "alpha_epochs"
-            raise InputError(f"{missing} is not set. Annealing α needs both a start and a length.")
+            raise ArgumentError(missing, "is not set. Annealing α needs both a start and a length.")
 
     def annealing(self, steps_per_epoch: int) -> Annealing | None:
         """Return the schedule's `Annealing`, or None if α is constant.
@@ -148,5 +151,21 @@ class Schedule:
         if not self.cooldown_epochs:
             return None
         end = self.epochs * steps_per_epoch
-        steps = max(1, round(self.cooldown_epochs * steps_per_epoch))
-        return Cooldown(end - steps, end, self.cooldown_shape)
+        return Cooldown.over(self.cooldown_epochs * steps_per_epoch, end, self.cooldown_shape)
+
+
+def check_estimator(
+    estimator: Estimator, net: SigmoidBeliefNet, annealing: Annealing | None
+) -> None:
+    """Refuse an estimator that would fail in the first step, or would ignore the annealing."""
+    name = type(estimator).__name__
+    if not isinstance(estimator, Estimator):
+        raise InputError(f"The estimator is a {name}. Make it a spreadlab.vimco.Estimator.")
+    estimator.check_alpha(net.alpha)
+    if annealing:
+        if not estimator.uses_alpha(net.groups):
+            raise InputError(
+                f"α has no effect on {name} with groups={net.groups}, so it cannot be annealed. "
+                "Anneal α-VIMCO with several groups, or OVIS."
+            )
+        annealing.at(0, net.alpha)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from spreadlab.data.batches import BatchStream
 from spreadlab.data.images import ImageSet, to_pixels, to_unit_range
+from spreadlab.data.modules import BatchStream
 from spreadlab.errors import InputError
 
 

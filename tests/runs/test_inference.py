@@ -11,23 +11,24 @@ from torch import nn
 
 import spreadlab
 from spreadlab.delta_vae import Autoencoder, DeltaVAE, ElboObjective
-from spreadlab.delta_vae.reopening import reopen_vae
+from spreadlab.delta_vae.experiment import DeltaVAEExperiment
+from spreadlab.delta_vae.inference import DeltaVAEInference
 from spreadlab.errors import InputError
 from spreadlab.runs.loading import Run
 from spreadlab.spread import GaussianNoise, IdentityMap
 from spreadlab.vimco import SigmoidBeliefNet
 
-STORED = Path(__file__).parent / "runs" / "483e917"
+STORED = Path(__file__).parent / "483e917"
 SIGMA = 0.2
 
 
-def run_of(model, image_shape):
-    record = {"experiment": "other", "settings": {"image_shape": image_shape}}
+def run_of(model, family="vimco.experiment.BeliefNetExperiment"):
+    record = {"experiment": "other", "settings": {"family": f"spreadlab.{family}"}}
     return Run(record, Path(), True, False, model)
 
 
 def stored(family):
-    return spreadlab.load(next((STORED / family).rglob("result.json")).parent)
+    return spreadlab.load(STORED / family / "finished")
 
 
 def digits(count):
@@ -52,9 +53,9 @@ class LinearGaussian(Autoencoder):
 
 def linear_run(monkeypatch, shift):
     vae = DeltaVAE(LinearGaussian(shift), GaussianNoise(SIGMA), IdentityMap(), ElboObjective())
-    monkeypatch.setattr("spreadlab.inference.reopen_vae", lambda run: vae)
+    monkeypatch.setattr(DeltaVAEExperiment, "reopen", lambda run: DeltaVAEInference(vae))
     monkeypatch.setattr("spreadlab.delta_vae.inference.NOISE_DRAWS", 400)
-    return run_of(vae.model, [1, 2, 2])
+    return run_of(vae.model, "delta_vae.experiment.DeltaVAEExperiment")
 
 
 def test_the_spread_likelihood_of_a_linear_gaussian_model(monkeypatch):
@@ -77,14 +78,14 @@ def test_the_code_and_reconstruction_of_a_linear_gaussian_model(monkeypatch):
 def test_one_sample_gives_the_bound_of_a_stored_run():
     run, images = stored("delta_vae"), digits(1)
     with torch.no_grad():
-        bounds = reopen_vae(run).spread_bound(images.repeat(400, 1, 1, 1))
+        bounds = DeltaVAEExperiment.reopen(run).vae.spread_bound(images.repeat(400, 1, 1, 1))
     found = np.mean([run.log_likelihood(images, 1, seed).item() for seed in range(3)])
     assert found == pytest.approx(bounds.mean().item(), abs=bounds.std().item() / 2)
 
 
 @pytest.mark.parametrize("latents", [[3], [2, 2]])
 def test_a_belief_net_agrees_with_enumeration(latents, monkeypatch):
-    monkeypatch.setattr("spreadlab.vimco.inference.DRAWS", 20_000)
+    monkeypatch.setattr("spreadlab.vimco.evaluation.DRAWS", 20_000)
     net = SigmoidBeliefNet((1, 2, 2), latents, hidden=[]).requires_grad_(False)
     for parameter in net.parameters():
         parameter.normal_()
@@ -101,7 +102,7 @@ def test_a_belief_net_agrees_with_enumeration(latents, monkeypatch):
     top = q[0] @ q[1] if len(q) == 2 else q[0]
     decoded = q[0] @ net.decoder[0](states[1][:, None])[:, 0].sigmoid()
 
-    run, images = run_of(net, [1, 2, 2]), states[0].view(16, 1, 2, 2)
+    run, images = run_of(net), states[0].view(16, 1, 2, 2)
     for found, expected, tolerance in [
         (run.log_likelihood(images, samples=30_001), marginal[0].log(), 0.15),
         (run.encode(images), top @ states[-1], 0.02),
@@ -128,7 +129,7 @@ def test_a_result_depends_only_on_the_image_and_the_seed(family, monkeypatch):
 @pytest.mark.parametrize(
     ("images", "options", "message"),
     [
-        (torch.ones(2, 2), {}, r"shape \(2, 2\), but the run takes \(N, 1, 2, 2\)"),
+        (torch.ones(2, 2), {}, r"shape \(2, 2\), but the model takes \(N, 1, 2, 2\)"),
         (torch.ones(0, 1, 2, 2), {}, "N at least 1"),
         (torch.full((1, 1, 2, 2), 255.0), {}, "run from 255 to 255"),
         (torch.full((1, 1, 2, 2), torch.nan), {}, "run from nan"),
@@ -141,9 +142,22 @@ def test_a_result_depends_only_on_the_image_and_the_seed(family, monkeypatch):
 )
 def test_wrong_input_is_named(images, options, message):
     with pytest.raises(InputError, match=message):
-        run_of(SigmoidBeliefNet((1, 2, 2), [2], []), [1, 2, 2]).log_likelihood(images, **options)
+        run_of(SigmoidBeliefNet((1, 2, 2), [2], [])).log_likelihood(images, **options)
 
 
 def test_a_run_that_is_not_of_images_says_so():
     with pytest.raises(InputError, match="not a model of images"):
-        run_of(nn.Linear(2, 2), None).encode(torch.ones(1, 2))
+        run_of(nn.Linear(2, 2), "ica.experiment.EMExperiment").encode(torch.ones(1, 2))
+
+
+@pytest.mark.parametrize("family", ["delta_vae", "flow", "belief_net"])
+def test_a_released_run_gives_the_codes_that_it_gave_then(family):
+    folder = STORED.with_name("d37e33f") / family
+    codes = spreadlab.load(folder / "finished").encode(np.load(folder / "samples.npy") > 0.5)
+    np.testing.assert_allclose(codes, np.load(folder / "codes.npy"), atol=1e-5)
+
+
+def test_an_images_code_does_not_depend_on_its_place_in_a_long_list():
+    run, images = spreadlab.load(STORED.with_name("d37e33f") / "delta_vae/finished"), digits(70)
+    order = torch.randperm(70)
+    assert torch.equal(run.encode(images[order]), run.encode(images)[order])
