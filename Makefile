@@ -1,13 +1,14 @@
-# Each target creates .venv if it needs to. Inside the conda environment, or any other that has
-# the project installed, add PYTHON=python to use that instead.
+# Each target creates .venv if it needs to, at the versions in constraints.txt. Inside the conda
+# environment, or any other that has the project installed, add PYTHON=python to use that instead.
 PYTHON := .venv/bin/python
 ENVIRONMENT := $(if $(filter .venv/%,$(PYTHON)),.venv/.installed)
-ITEMS := ica mnist celeba faces vimco best ablation claims
+TOOLS := $(ENVIRONMENT:.installed=.tools)
+ITEMS := ica mnist celeba faces vimco best ablation losses claims
 
-.PHONY: install demo test test-processes test-kills test-installed test-slurm lint bench
-.PHONY: docs gpu-check install-lowest test-lowest tables report $(ITEMS)
+.PHONY: install demo test test-processes test-compiled test-kills test-installed test-slurm lint
+.PHONY: bench docs gpu-check install-lowest test-lowest constraints tables report $(ITEMS)
 
-install: $(ENVIRONMENT)
+install: $(TOOLS)
 
 demo: $(ENVIRONMENT)
 	$(PYTHON) run.py experiment=mnist_gaussian scale=demo
@@ -22,11 +23,14 @@ tables $(ITEMS): $(ENVIRONMENT)
 report: $(ENVIRONMENT)
 	$(PYTHON) -m spreadlab.commands.report $(if $(RESULTS),'$(RESULTS)')
 
-test: $(ENVIRONMENT)
-	$(PYTHON) -m pytest --numprocesses 2 -m 'not processes'
+test: $(TOOLS)
+	$(PYTHON) -m pytest --numprocesses 2 -m 'not processes and not compiled'
 
-test-processes: $(ENVIRONMENT)
+test-processes: $(TOOLS)
 	$(PYTHON) -m pytest --numprocesses 2 -m processes
+
+test-compiled: $(TOOLS)
+	$(PYTHON) -m pytest --numprocesses 2 -m compiled tests/training/test_fast_path.py
 
 KILLS := 100
 RANKS := 1
@@ -37,7 +41,7 @@ FROM := wheel
 test-installed: $(ENVIRONMENT)
 	scripts/check_installed.sh $(FROM) $(PYTHON)
 
-test-slurm: $(ENVIRONMENT)
+test-slurm: $(TOOLS)
 	scripts/with_slurm.sh $(PYTHON) -m pytest tests/training/test_slurm.py
 
 # A second environment, with every direct dependency at its lower bound and the newest test tools.
@@ -45,20 +49,22 @@ LOWEST := build/lowest
 UV := $(LOWEST)/bin/uv --no-cache pip
 install-lowest:
 	test -x $(LOWEST)/bin/uv || (python3 -m venv $(LOWEST) && $(LOWEST)/bin/pip install uv)
-	$(UV) compile --python $(LOWEST) --resolution lowest-direct --extra optuna pyproject.toml \
-		>$(LOWEST)/bounds.txt
+	$(UV) compile --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		$(addprefix --extra ,heif mne optuna peers tensorboard) >$(LOWEST)/bounds.txt
 	$(UV) install --python $(LOWEST) --requirement $(LOWEST)/bounds.txt --editable '.[dev]'
 
 test-lowest: install-lowest
-	$(MAKE) test test-processes PYTHON=$(abspath $(LOWEST))/bin/python
+	$(MAKE) test test-processes test-compiled PYTHON=$(abspath $(LOWEST))/bin/python
 
-lint: $(ENVIRONMENT)
+lint: $(TOOLS)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' \
+		--no-cache --no-logo
 
 # The site is built afresh, so that no page of an earlier build hides a broken link.
-docs: $(ENVIRONMENT)
+docs: $(TOOLS)
 	rm -rf build/docs build/doctrees
 	$(PYTHON) -m sphinx --fail-on-warning --quiet --conf-dir docs --doctree-dir build/doctrees \
 		. build/docs
@@ -78,22 +84,34 @@ CHECKS = runs/gpu-check-$(SCALE)
 BENCHMARKS := celeba_step inception belief_net
 OUTPUTS = $(CHECKS)/tests.txt $(BENCHMARKS:%=$(CHECKS)/bench_%.txt)
 gpu-check: SCALE := medium
-gpu-check: $(ENVIRONMENT)
+gpu-check: $(TOOLS)
 	-$(MAKE) --keep-going SCALE=$(SCALE) $(OUTPUTS)
 	$(PYTHON) -m spreadlab.commands.tables gpu-check --scale $(SCALE) logger=csv \
 		$(if $(RESULTS),--results '$(RESULTS)') $(OVERRIDES)
 	ls $(OUTPUTS)  # fails if a check did
 
 KEEPING_OUTPUT = >$@.partial 2>&1 && mv $@.partial $@ && cat $@ || (cat $@.partial; false)
+# Only the files that have such tests, because the others import packages that a node may lack.
 $(CHECKS)/tests.txt:
 	mkdir -p $(CHECKS)
-	$(PYTHON) -m pytest --numprocesses 4 -m gpu $(KEEPING_OUTPUT)
+	$(PYTHON) -m pytest --numprocesses 8 -m gpu $(shell grep -rl --include='*.py' mark.gpu tests) \
+		$(KEEPING_OUTPUT)
 
 $(CHECKS)/bench_%.txt:
 	mkdir -p $(CHECKS)
 	$(PYTHON) scripts/bench_$*.py $(KEEPING_OUTPUT)
 
-.venv/.installed: pyproject.toml
+INSTALL := $(PYTHON) -m pip install --constraint constraints.txt --editable
+.venv/.installed: pyproject.toml constraints.txt
 	test -x $(PYTHON) || python3 -m venv .venv
-	$(PYTHON) -m pip install --editable '.[dev]'
+	$(INSTALL) '.[peers]'
 	touch $@
+
+.venv/.tools: .venv/.installed
+	$(INSTALL) '.[dev]'
+	touch $@
+
+# Run it with an environment in which .ci/run has passed.
+constraints:
+	echo '# The tested versions, which make installs. Written by make constraints.' >constraints.txt
+	$(PYTHON) -m pip freeze --exclude-editable | grep == >>constraints.txt
