@@ -1,9 +1,11 @@
-"""SpreadICA against FastICA and three kinds of Picard, each with its defaults.
+"""SpreadICA against FastICA, three kinds of Picard and, on EEG, AMICA, each with its defaults.
 
-Adds a row for each case and seed to a CSV file, unless it is there, and prints the file as a table.
+Fills in a CSV file, with a row for each case and seed and a column for each method, and prints it
+as a table. A cell that is already there is not measured again. AMICA needs `jamica[jax]`.
 """
 
 import argparse
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,11 +18,13 @@ from ica_families import ASTERISK, families
 from tqdm import tqdm
 
 from spreadlab import SpreadICA
+from spreadlab.files import write_text
 from spreadlab.ica import Matrix
 from spreadlab.ica.peers import ALL_PEERS, Separator
 from spreadlab.ica.scoring import amari_distance
 
-HIGHER_IS_BETTER = {"eeg_information_reduction"}
+# The trials of the first case are also timed, which gives the second.
+HELD_OUT_EEG, EEG_SECONDS = "eeg_information_reduction", "eeg_cpu_seconds"
 
 
 class Trial(NamedTuple):
@@ -35,7 +39,18 @@ def unmix_with_spread(observations: Matrix, components: int, seed: int) -> Matri
     return SpreadICA(components, seed).fit(observations).components_
 
 
-METHODS: dict[str, Separator] = {"spread": unmix_with_spread, **ALL_PEERS}
+def unmix_with_amica(observations: Matrix, components: int, seed: int) -> Matrix:
+    from jamica import Amica, AmicaConfig  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+    amica = Amica(AmicaConfig(pcakeep=components), random_state=seed)
+    return amica.fit(observations.T).unmixing_matrix_sensor_
+
+
+METHODS: dict[str, Separator] = {
+    "spread": unmix_with_spread,
+    **ALL_PEERS,
+    "amica": unmix_with_amica,
+}
 
 
 def trials(arguments: argparse.Namespace) -> Iterator[tuple[str, int, Trial]]:
@@ -53,7 +68,7 @@ def trials(arguments: argparse.Namespace) -> Iterator[tuple[str, int, Trial]]:
         for fold in range(FOLDS):
             fitted, held_out = split(eeg, fold)
             reduction = partial(information_reduction, held_out)
-            yield "eeg_information_reduction", fold, Trial(fitted, eeg.shape[1], reduction)
+            yield HELD_OUT_EEG, fold, Trial(fitted, eeg.shape[1], reduction)
         for seed in range(arguments.first_seed, arguments.first_seed + FOLDS):
             noisy = add_hum(eeg, seed)
             yield "eeg_hum_left", seed, Trial(noisy, eeg.shape[1], partial(hum_left, noisy))
@@ -67,8 +82,9 @@ def print_table(results: pd.DataFrame) -> None:
     print("| Case | Trials | " + " | ".join(METHODS) + " | Over the best peer |")
     print("|---" * (len(METHODS) + 3) + "|")
     for case, rows in results.groupby("case", sort=False):
-        means, peers = rows[list(METHODS)].mean(), rows[list(ALL_PEERS)].mean()
-        best = str(peers.idxmax() if case in HIGHER_IS_BETTER else peers.idxmin())
+        means = rows.mean()
+        peers = means.drop("spread")
+        best = str(peers.idxmax() if case == HELD_OUT_EEG else peers.idxmin())
         ratio, error = (
             means["spread"] / peers[best],
             (rows["spread"] - rows[best]).sem() / peers[best],
@@ -84,23 +100,31 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000, help="lower ones are for tuning")
     parser.add_argument("--only", nargs="+", metavar="FAMILY", choices=list(families(ASTERISK)))
+    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     parser.add_argument("--asterisk", type=Path, default=ASTERISK, help="the folder of the sounds")
     parser.add_argument("--eeg", type=Path, help="EEGLAB's sample_data/eeglab_data.fdt")
     arguments = parser.parse_args()
 
     if not arguments.csv.exists():
-        arguments.csv.write_text(",".join(["case", "seed", *METHODS]) + "\n")
-    done = set(pd.read_csv(arguments.csv)[["case", "seed"]].itertuples(index=False, name=None))
+        arguments.csv.write_text("case,seed\n")
+    results = pd.read_csv(arguments.csv, index_col=["case", "seed"]).reindex(columns=list(METHODS))
+    cells = results.to_dict("index")
     for case, seed, trial in tqdm(trials(arguments), disable=None):
-        if (case, seed) in done:
-            continue
-        with warnings.catch_warnings(action="ignore"):
-            found = [
-                unmix(trial.observations, trial.components, seed) for unmix in METHODS.values()
-            ]
-        with arguments.csv.open("a") as file:
-            print(case, seed, *(f"{trial.score(w):.5g}" for w in found), sep=",", file=file)
-    print_table(pd.read_csv(arguments.csv))
+        row = cells.setdefault((case, seed), {})
+        for method in arguments.methods:
+            # AMICA takes minutes for each fit, so it has only the case that it is known for.
+            if pd.notna(row.get(method)) or (method == "amica" and case != HELD_OUT_EEG):
+                continue
+            started = time.process_time()
+            with warnings.catch_warnings(action="ignore"):
+                unmixing = METHODS[method](trial.observations, trial.components, seed)
+            if case == HELD_OUT_EEG:
+                cells.setdefault((EEG_SECONDS, seed), {})[method] = time.process_time() - started
+            row[method] = trial.score(unmixing)
+        results = pd.DataFrame.from_dict(cells, "index").reindex(columns=list(METHODS))
+        results = results.rename_axis(["case", "seed"])
+        write_text(arguments.csv, results.to_csv(float_format="%.5g"))
+    print_table(results)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import RandomState
 from scipy.io import wavfile
+from scipy.signal import resample_poly
 
 from spreadlab.ica import Matrix
 from spreadlab.ica.mixture import Problem, make_problem
@@ -61,6 +62,16 @@ BACH_JORDAN: list[Law] = [
 
 def sine(random: RandomState, n: int) -> Matrix:
     return np.sin(random.uniform(0.05, 1) * np.arange(n) + random.uniform(0, 7))
+
+
+def low_passed(random: RandomState, n: int) -> Matrix:
+    """Laplace values, upsampled ten times through a low-pass filter."""
+    return resample_poly(random.laplace(size=n // 10), 10, 1)
+
+
+def interpolated(random: RandomState, n: int) -> Matrix:
+    """Laplace values, upsampled ten times along straight lines."""
+    return np.interp(np.arange(n) / 10, np.arange(n // 10), random.laplace(size=n // 10))
 
 
 def mixed(sources: Sequence[Matrix], random: RandomState, outliers: int = 0) -> Problem:
@@ -126,11 +137,14 @@ def families(asterisk: Path) -> dict[str, Family]:
         "sensor_noise_0.2": Family(partial(make_problem, 20, 10, 20_000, 0.2)),
         "sensor_noise_0.5": Family(partial(make_problem, 20, 10, 20_000, 0.5)),
         "speech": Family(partial(excerpts, asterisk, SPEECH)),
+        "speech_differenced": Family(lambda seed: differenced(excerpts(asterisk, SPEECH, seed))),
         "noisy_speech": Family(
             lambda seed: with_noise(excerpts(asterisk, SPEECH, seed), 0.05, seed)
         ),
         "music": Family(partial(excerpts, asterisk, MUSIC)),
         "music_differenced": Family(lambda seed: differenced(excerpts(asterisk, MUSIC, seed))),
+        "low_passed": Family(partial(in_turn, [low_passed], 3, 5000), 3),
+        "interpolated": Family(partial(in_turn, [interpolated], 3, 5000), 3),
         "dead_channels": Family(dead_channels),
         "bach_jordan_2": Family(lambda seed: in_turn([BACH_JORDAN[seed % 18]], 2, 1000, seed), 9),
         "bach_jordan_4": Family(partial(bach_jordan, 1000), 10),
