@@ -71,7 +71,7 @@ def low_passed(random: RandomState, n: int) -> Matrix:
 
 def interpolated(random: RandomState, n: int) -> Matrix:
     """Laplace values, upsampled ten times along straight lines."""
-    return np.interp(np.arange(n) / 10, np.arange(n // 10), random.laplace(size=n // 10))
+    return np.interp(np.arange(n) / 10, np.arange(n // 10 + 1), random.laplace(size=n // 10 + 1))
 
 
 def mixed(sources: Sequence[Matrix], random: RandomState, outliers: int = 0) -> Problem:

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter, sawtooth
+from scipy.signal import lfilter, resample_poly, sawtooth
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -38,6 +38,11 @@ def mix(sources, rng):
 def problem(law, seed=0, shape=(4000, 3)):
     rng = np.random.default_rng(seed)
     return mix(LAWS[law](rng, shape), rng)
+
+
+def interpolate(values, up, down):
+    places = np.arange(0, len(values) - 1, down / up)
+    return np.transpose([np.interp(places, np.arange(len(values)), x) for x in values.T])
 
 
 def test_it_passes_scikit_learns_checks():
@@ -174,6 +179,62 @@ def test_smooth_sources_are_separated_by_their_differences():
     ica = SpreadICA(random_state=0).fit(observations)
     assert ica.differenced_
     assert amari_distance(ica.components_, mixing) < 2e-3
+
+
+@pytest.mark.parametrize("upsample", [resample_poly, interpolate])
+def test_band_limited_sources_are_separated_as_well_as_by_fastica(upsample):
+    """Their differences are nearer Gaussian than they are."""
+    ours = theirs = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        observations, mixing = mix(upsample(rng.laplace(size=(500, 3)), 10, 1), rng)
+        with warnings.catch_warnings(action="ignore"):
+            ica = SpreadICA(3, seed).fit(observations)
+            theirs += amari_distance(PEERS["fastica"](observations, 3, seed), mixing)
+        assert not ica.differenced_
+        ours += amari_distance(ica.components_, mixing)
+    assert ours < 1.1 * theirs
+
+
+def test_drift_is_filtered_out_if_the_rate_is_known_and_does_not_raise_the_rank():
+    rng = np.random.default_rng(0)
+    observations, mixing = problem("laplace", shape=(4000, 3))
+    drifting = 100 * observations + 30 * rng.normal(size=(4000, 3)).cumsum(axis=0)
+    drifting[1234, 1] += 3000  # a glitch that is no larger than the drift
+    leads = np.c_[drifting, drifting.mean(axis=1)].round()
+    with pytest.warns(OutlierWarning):
+        ica = SpreadICA(random_state=0).fit(leads, rate=200)
+    assert (ica.highpass_, ica.outliers_.tolist()) == (1, [1234])
+    assert amari_distance(ica.components_, np.r_[mixing, [mixing.mean(axis=0)]]) < 0.01
+    np.testing.assert_allclose(ica.mean_, np.delete(leads, 1234, axis=0).mean(axis=0))
+
+
+@pytest.mark.parametrize("noise", [None, 0, 0.01])
+def test_the_rate_changes_nothing_without_drift_or_if_all_the_sources_are_slow(noise):
+    observations, _ = problem("uniform")
+    if noise is not None:
+        time, rng = np.arange(4000) / 100, np.random.default_rng(0)
+        waves = np.sin(np.outer(time, [0.5, 0.83])) * np.hanning(4000)[:, None]
+        observations = (mix(waves, rng)[0] + noise * rng.normal(size=(4000, 2))).round(3)
+    expected = SpreadICA(random_state=0).fit(observations)
+    ica = SpreadICA(random_state=0).fit(observations, rate=100)
+    assert ica.highpass_ == 0
+    np.testing.assert_array_equal(ica.components_, expected.components_)
+
+
+def test_a_filter_needs_a_rate_above_twice_its_cut_off():
+    for rate, message in [(None, "rate="), (10, "below 5 Hz"), (-1, "rate is -1")]:
+        with pytest.raises(InputError, match=message):
+            SpreadICA(highpass=5).fit(problem("uniform")[0], rate=rate)
+
+
+def test_rows_marked_as_bad_have_no_say():
+    observations, _ = problem("laplace", shape=(1000, 3))
+    expected = SpreadICA(random_state=0).fit(observations[300:])
+    observations[:300] = problem("uniform", seed=1, shape=(300, 3))[0]
+    for bad_rows in (range(300), np.arange(1000) < 300):
+        ica = SpreadICA(random_state=0).fit(observations, bad_rows=bad_rows)
+        np.testing.assert_allclose(ica.components_, expected.components_)
 
 
 def test_differences_that_are_mostly_sensor_noise_are_not_used():

@@ -51,3 +51,62 @@ def test_a_lone_blink_is_kept():
     data = recording()
     data[1000:1040] += 200 * np.outer(np.hanning(40), [1, 0.8, 0.3, 0.1])
     assert len(find_outliers(data)) == 0
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.7])
+def test_any_number_of_placeholders_is_found_in_any_channels(share):
+    data, rng = recording(), np.random.default_rng(1)
+    rows = np.flatnonzero(rng.random(len(data)) < share)
+    data[rows, rng.integers(4, size=len(rows))] = rng.choice([-9999, -999, 32767], len(rows))
+    assert find_outliers(data).tolist() == rows.tolist()
+
+
+def test_many_different_glitches_are_found():
+    data, rows = recording(), np.arange(5, 2000, 30)
+    data[rows] += np.random.default_rng(1).normal(scale=1000, size=(len(rows), 4))
+    assert find_outliers(data).tolist() == rows.tolist()
+
+
+def test_a_train_of_equal_pulses_is_a_source():
+    data = recording()
+    data[::50] += [300, 200, -250, 100]
+    assert len(find_outliers(data)) == 0
+
+
+@pytest.mark.parametrize("channels", [[3], [0, 1, 2, 3]])
+@pytest.mark.parametrize("length", [15, 900])
+def test_dropouts_are_found_even_if_their_value_is_ordinary(channels, length):
+    data = (recording() - [500, -200, 100, 0]).round(3)
+    rows = np.r_[100 : 100 + length, 2000 - length : 2000]
+    data[np.ix_(rows, channels)] = 0
+    assert find_outliers(data).tolist() == rows.tolist()
+
+
+def test_silence_that_sound_fades_into_is_no_dropout():
+    loudness = np.sin(np.linspace(0, 20, 8000)).clip(min=0)[:, None] ** 4
+    sound = 300 * loudness * (recording(8000) - [500, -200, 100, 0])
+    assert len(find_outliers(sound.round())) == 0
+
+
+@pytest.mark.parametrize(("start", "rings"), [(0, True), (0, False), (700, True)])
+def test_an_amplifier_that_settles_is_found_to_the_end_of_its_tail(start, rings):
+    for seed in range(10):
+        data, rng, time = recording(seed=seed), np.random.default_rng(seed), np.arange(200)[:, None]
+        waves = np.cos(rings * time * rng.uniform(0.1, 0.6, 4) + rng.uniform(0, 6, 4))
+        data[start : start + 200] += 300 * np.exp(-time / 10) * waves
+        found = set(find_outliers(data) - start)
+        assert set(range(40)) <= found <= set(range(-30, 130))
+
+
+def test_heartbeats_are_kept_though_each_fills_several_directions():
+    data, time = recording(), np.linspace(-3, 3, 24)[:, None]
+    beat = np.exp(-(time**2)) * time ** np.arange(3) @ np.random.default_rng(1).normal(size=(3, 4))
+    for start in range(0, 1900, 250):
+        data[start : start + 24] += 300 * beat
+    assert len(find_outliers(data)) == 0
+
+
+def test_the_only_sound_above_a_floor_of_noise_is_kept():
+    data = 0.01 * np.random.default_rng(1).normal(size=(4000, 4))
+    data[1000:1600] += (recording(600) - [500, -200, 100, 0]) * np.hanning(600)[:, None]
+    assert len(find_outliers(data)) == 0

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from scipy.io import wavfile
 
 from spreadlab.errors import InputError
+from spreadlab.files import digest
 from spreadlab.ica import make_problem
 from spreadlab.ica.estimator import SpreadICA
 from spreadlab.recordings import experiment as file_experiment
@@ -233,16 +234,23 @@ def test_refusals_come_before_the_run_begins(tmp_path):
     for overrides, message in [
         ([], r"data\.path=FILE"),
         (["data.path=data.npy", "model.components=3"], "rank 2"),
-        (["data.path=data.npy", "model.remove=[3]"], "numbered 1 to 2"),
+        (["data.path=data.npy", "model.remove=[3]"], "no more than 2 sources"),
         (["data.path=data.npy", "model.remove=[0]"], "model.remove is 0"),
         (["data.path=data.npy", "model.fitted=out"], "out has no separation.json"),
-        (["data.path=data.npy", "data.decimal=dot"], "point, comma"),
+        (["data.path=data.npy", "model.highpass=1"], "set data.rate"),
+        (["data.path=data.npy", "data.bad_times=[[0,1]]"], "set data.rate"),
+        (["data.path=data.npy", "data.rate=100", "model.highpass=50"], "below 50 Hz"),
+        (["data.path=data.npy", "data.rate=100", "model.highpass=-1"], "at least 0"),
+        (["data.path=data.npy", "data.rate=100", "data.bad_times=[0,1]"], "Give pairs"),
+        (["data.path=data.npy", "data.rate=100", "data.bad_times=[[2,1]]"], "Give pairs"),
+        (["data.path=data.npy", "data.rate=100", "data.bad_times=[[41,42]]"], "40 seconds"),
+        (["data.path=data.npy", "data.rate=100", "data.bad_times=[[0,99]]"], "Only 0 of"),
         (["data.path=out/cleaned.npy", "model.remove=[1]", "run_dir=out"], "could overwrite"),
     ]:
         with pytest.raises(InputError, match=message):
             build(*overrides)
-    with pytest.raises(InputError, match="numbered 1 to 2"):
-        separate("data.path=data.npy", "model.remove=[1,9]")
+    with pytest.raises(InputError, match="no more than 2 sources"):
+        separate("data.path=data.npy", "model.remove=[1,4]")
     assert not (tmp_path / "runs").exists()
     assert [path.name for path in Path("out").iterdir()] == ["cleaned.npy"]
 
@@ -258,7 +266,7 @@ def test_an_edited_file_is_not_the_same_run():
         separate("data.path=data.csv", "model.remove=[1]")
 
 
-def test_a_run_of_the_last_release_opens_and_its_separation_cleans_as_it_did():
+def test_a_run_of_the_last_release_opens_and_its_separation_cleans_as_it_did(monkeypatch):
     shutil.copytree(FILES.with_name("stored_d37e33f"), ".", dirs_exist_ok=True)
     settings = "data.path=monday.csv", "model.remove=[3]"
     stored = json.loads(Path("run/result.json").read_text())
@@ -269,3 +277,9 @@ def test_a_run_of_the_last_release_opens_and_its_separation_cleans_as_it_did():
         for folder in (Path("run"), again)
     )
     np.testing.assert_allclose(np.delete(now, 60, 0), np.delete(then, 60, 0), atol=2e-5)
+    saved = json.loads(Path("run/separation.json").read_text())
+    assert build(*settings, "model.fitted=run").fingerprints()["fitted run"] == digest(saved)
+
+    # The numbers in its picture still hold.
+    monkeypatch.delattr(SpreadICA, "fit")
+    assert build(*settings, "run_dir=beside").separation.unmixing.tolist() == saved["unmixing"]

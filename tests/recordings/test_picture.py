@@ -6,23 +6,21 @@ from spreadlab.recordings.formats import Column
 from spreadlab.recordings.picture import SourceSummary, draw_sources, label_channels, save_sources
 
 
-def summary(number, trace, outliers=(), is_removed=False):
+def summary(number, trace, is_removed=False):
     weights = np.array([0.1, -0.6, 0.4])
-    return SourceSummary(number, trace, list(outliers), weights, -1.5, False, is_removed)
+    return SourceSummary(number, trace, weights, -1.5, False, is_removed)
 
 
 @pytest.mark.parametrize("rate", [250, 2000])
-def test_a_row_names_the_hum_and_its_channels_and_a_glitch_sets_no_scale(rate):
+def test_a_row_names_the_hum_and_its_channels(rate):
     trace = np.sin(np.arange(16 * rate) * 2 * np.pi * 50 / rate)
     trace += np.random.default_rng(0).normal(scale=0.01, size=len(trace))
-    trace[7] = 1e6
-    figure = draw_sources([summary(3, trace, [7], is_removed=True)], ["Fp1", "Fp2", "Cz"], rate)
+    figure = draw_sources([summary(3, trace, is_removed=True)], ["Fp1", "Fp2", "Cz"], rate)
     texts = [text.get_text() for axis in figure.axes for text in axis.texts]
     assert texts[:2] == ["3", "17.7% of variance\nkurtosis -1.5\nremoved"]
     assert texts[2].startswith("peak at 50")
     assert texts[3] == "most in Fp2, Cz"
     assert figure.axes[0].get_xlim() == (0, 16)
-    assert figure.axes[0].get_ylim()[1] < 1.5
 
 
 def test_every_source_is_drawn_however_short_or_flat(monkeypatch, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spreadlab.errors import InputError, require_count
+from spreadlab.errors import require_count, require_non_negative
 from spreadlab.ica import Matrix
 from spreadlab.parts import Part
 
@@ -108,8 +108,7 @@ def make_problem(channels: int, sources: int, points: int, gamma: float, seed: i
     require_count("sources", sources)
     require_count("channels", channels, at_least=sources)
     require_count("points", points, at_least=sources + 1)
-    if not isinstance(gamma, int | float) or not 0 <= gamma < math.inf:
-        raise InputError(f"gamma is {gamma!r}. Set it to a finite number of at least 0.")
+    require_non_negative("gamma", gamma)
     random = np.random.RandomState(seed)
     mixing = np.zeros((channels, sources))
     while np.linalg.matrix_rank(mixing) < sources:

@@ -14,6 +14,7 @@ from scipy import signal
 
 from spreadlab.files import write_figure
 from spreadlab.ica import Matrix
+from spreadlab.ica.estimator.whitening import moments
 from spreadlab.recordings.formats import Column
 from spreadlab.recordings.separation import Separation
 
@@ -34,7 +35,7 @@ PANELS |= {"density": (13.15, 1.4), "weights": (14.75, 3.1)}
 
 @dataclass(frozen=True)
 class SourceSummary:
-    """What the picture shows of one source. Its statistics leave out the outlier rows.
+    """What the picture shows of one source. Its statistics leave out the bad rows.
 
     `weights` are its amplitudes in the channels, each relative to that channel's standard
     deviation.
@@ -42,7 +43,6 @@ class SourceSummary:
 
     number: int
     trace: Matrix
-    outliers: list[int]
     weights: Matrix
     kurtosis: float
     is_gaussian: bool
@@ -55,20 +55,22 @@ class SourceSummary:
 
 
 def summarise(
-    samples: Matrix, sources: Matrix, separation: Separation, removed: Collection[int]
+    samples: Matrix, traces: Matrix, separation: Separation, removed: Collection[int]
 ) -> list[SourceSummary]:
-    outliers = separation.outliers
-    scales = np.array([np.delete(channel, outliers).std() or np.inf for channel in samples.T])
+    rows = separation.good_rows(len(samples))
+    scales = moments(samples, rows)[1]
+    if separation.highpass:  # drift must not count towards a channel's size
+        scales = np.linalg.norm(separation.mixing * [t[rows].std() for t in traces], axis=1)
+    scales = np.where(scales > 0, scales, np.inf)
     summaries = []
-    for index, trace in enumerate(sources.T):
-        values = np.delete(trace, outliers)
+    for index, trace in enumerate(traces):
+        values = trace[rows].astype(float)
         squares = np.square(values - values.mean())
         variance = squares.mean()
         summaries.append(
             SourceSummary(
                 number=index + 1,
                 trace=trace,
-                outliers=outliers,
                 weights=separation.mixing[:, index] * np.sqrt(variance) / scales,
                 kurtosis=float(np.square(squares).mean() / variance**2 - 3) if variance else 0.0,
                 is_gaussian=index in separation.gaussian_sources,
@@ -119,7 +121,7 @@ def draw_sources(sources: Sequence[SourceSummary], labels: list[str], rate: floa
                 axis.set_title(titles[name], fontsize=10, y=1)
         colour = "C3" if source.is_removed else "C0"
         _describe(axes["trace"], source, colour)
-        trace = _bridge(source.trace, source.outliers)
+        trace = source.trace
         _draw_traces(axes["trace"], axes["close_up"], trace, rate or 1, colour)
         _draw_spectrum(axes["spectrum"], trace, rate, colour)
         _draw_density(axes["density"], trace, colour)
@@ -141,15 +143,6 @@ def label_channels(channels: Sequence[Column]) -> list[str]:
             name = str(channel.number)
         labels.append(name if len(name) <= LONGEST_LABEL else f"{name[:5]}…{name[-6:]}")
     return labels
-
-
-def _bridge(trace: Matrix, outliers: list[int]) -> Matrix:
-    """Interpolate the trace over its outliers, so that none of them sets the plot's scale."""
-    trace = trace.copy()
-    if outliers:
-        kept = np.delete(np.arange(len(trace)), outliers)
-        trace[outliers] = np.interp(outliers, kept, trace[kept])
-    return trace
 
 
 def _describe(axis: Axes, source: SourceSummary, colour: str) -> None:

@@ -2,8 +2,9 @@
 
 If x = As, then Δx = AΔs. Smooth signals such as music hold few independent samples, and their
 differences hold many. But differences also amplify sensor noise, and whatever else the model leaves
-out. So their fit is used only if its standard errors compare well, and if the samples themselves do
-not contradict it, as in Hausman's test.
+out. And those of a band-limited signal are nearer Gaussian than the signal itself. So their fit is
+used only if its sources are farther from Gaussian, its standard errors compare well, and the
+samples themselves do not contradict it, as in Hausman's test.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from spreadlab.ica import Matrix
 from spreadlab.ica.estimator.densities import fit_densities, summarise
 from spreadlab.ica.estimator.gaussianity import find_gaussian_sources
-from spreadlab.ica.estimator.rotation import initial_rotation
+from spreadlab.ica.estimator.rotation import gaussian_blur, initial_rotation, spread_entropy
 from spreadlab.ica.estimator.unmixing import (
     Fit,
     Unmixer,
@@ -25,6 +26,7 @@ BATCHES, MIN_BATCH = 20, 50  # standard errors come from this many stretches of 
 MIN_AUTOCORRELATION = 0.5
 # A smooth signal's few independent samples are overfitted, so their variances come out too low.
 OPTIMISM = 2.0
+SPREAD = 0.25  # at which entropies are compared: coarse enough for few independent samples
 
 
 def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
@@ -59,11 +61,19 @@ def unmix_differences(white: Matrix, fit: Fit, unmixer: Unmixer) -> Fit | None:
     other_error = np.mean(_sampling_variances(changes, other) * np.square(gains / gains[:, None]))
     if not other.converged or other_error > OPTIMISM * error:
         return None
+    if _entropy(changes, other) > _entropy(white, fit):
+        return None
     if _count_gaussian(changes, other) > _count_gaussian(white, fit):
         return None
     if _misfit(white, unmixing, unmixer.sigma) > limit:
         return None
     return other._replace(unmixing=unmixing)
+
+
+def _entropy(white: Matrix, fit: Fit) -> float:
+    """Sum the entropies of the standardised sources. The lower, the farther from Gaussian."""
+    blur, sources = gaussian_blur(SPREAD), sources_of(white, fit.unmixing)
+    return float(sum(spread_entropy(source[None] / source.std(), blur)[0] for source in sources))
 
 
 def _count_gaussian(white: Matrix, fit: Fit) -> int:

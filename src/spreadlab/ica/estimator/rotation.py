@@ -19,9 +19,7 @@ def initial_rotation(white: Matrix, random: np.random.RandomState) -> Matrix:
 
     Small problems have more local optima and cost little, so they get the best of several starts.
     """
-    spread = max(0.15, 1.7 * white.shape[1] ** (-1 / 3))  # fewer samples need more smoothing
-    blur = np.exp(-0.5 * np.square((GRID[:, None] - GRID) / spread))
-    blur /= blur.sum(axis=1, keepdims=True)
+    blur = gaussian_blur(max(0.15, 1.7 * white.shape[1] ** (-1 / 3)))  # more for fewer samples
     rotations = []
     for start in range(np.clip(VALUES_FOR_ALL_STARTS // white.size, 1, MAX_STARTS)):
         rotation = np.linalg.qr(random.randn(len(white), len(white))).Q
@@ -30,7 +28,7 @@ def initial_rotation(white: Matrix, random: np.random.RandomState) -> Matrix:
         rotations.append(_sweep(rotation.astype(white.dtype) @ white, blur, random) @ rotation)
     if len(rotations) == 1:
         return rotations[0]
-    return min(rotations, key=lambda rotation: _spread_entropy(rotation @ white, blur).sum())
+    return min(rotations, key=lambda rotation: spread_entropy(rotation @ white, blur).sum())
 
 
 def _fixed_point(white: Matrix, rotation: Matrix) -> Matrix:
@@ -45,7 +43,13 @@ def _fixed_point(white: Matrix, rotation: Matrix) -> Matrix:
     return rotation
 
 
-def _spread_entropy(rows: Matrix, blur: Matrix) -> Matrix:
+def gaussian_blur(spread: float) -> Matrix:
+    """Return the matrix that adds Gaussian noise of this deviation to a histogram on `GRID`."""
+    blur = np.exp(-0.5 * np.square((GRID[:, None] - GRID) / spread))
+    return blur / blur.sum(axis=1, keepdims=True)
+
+
+def spread_entropy(rows: Matrix, blur: Matrix) -> Matrix:
     """Estimate the entropy of each row plus Gaussian noise, up to a constant, from a histogram."""
     cells = ((rows - GRID[0]) / GRID_STEP + 0.5).clip(0, len(GRID) - 1).astype(np.intp)
     cells += len(GRID) * np.arange(len(rows))[:, None]
@@ -63,14 +67,14 @@ def _sweep(sources: Matrix, blur: Matrix, random: np.random.RandomState) -> Matr
     directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     some = random.permutation(sources.shape[1])[:SWEPT_SAMPLES]
     for _ in range(SWEEPS):
-        before, entropies = rotation.copy(), _spread_entropy(sources, blur)
+        before, entropies = rotation.copy(), spread_entropy(sources, blur)
         for pair in map(list, combinations(np.argsort(-entropies)[:SWEPT_SOURCES], 2)):
-            by_angle = _spread_entropy(directions @ sources[np.ix_(pair, some)], blur)
+            by_angle = spread_entropy(directions @ sources[np.ix_(pair, some)], blur)
             best = by_angle.reshape(2, ANGLES).sum(axis=0).argmin()
             if best:
                 turn = directions[[best, best + ANGLES]]
                 turned = turn @ sources[pair]
-                turned_entropies = _spread_entropy(turned, blur)
+                turned_entropies = spread_entropy(turned, blur)
                 if turned_entropies.sum() < entropies[pair].sum():
                     sources[pair], entropies[pair] = turned, turned_entropies
                     rotation[pair] = turn @ rotation[pair]

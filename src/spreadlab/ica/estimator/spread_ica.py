@@ -1,8 +1,10 @@
 """`SpreadICA`: a scikit-learn transformer that separates independent sources of any density."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,20 +15,25 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
-from spreadlab.errors import InputError
+from spreadlab.errors import ArgumentError, InputError, require_positive
 from spreadlab.ica import Matrix
+from spreadlab.ica.estimator import mne_objects
 from spreadlab.ica.estimator.densities import FINEST_SIGMA
 from spreadlab.ica.estimator.differences import unmix_differences
+from spreadlab.ica.estimator.drift import MIN_RATE, USUAL_HIGHPASS, drifts, high_pass
 from spreadlab.ica.estimator.gaussianity import find_gaussian_sources
-from spreadlab.ica.estimator.outliers import find_outliers
+from spreadlab.ica.estimator.outliers import good_rows
 from spreadlab.ica.estimator.unmixing import Unmixer, sources_of
-from spreadlab.ica.estimator.whitening import Rows, fit_whitening
+from spreadlab.ica.estimator.whitening import Rows, Whitening, fit_whitening, mean_of
+
+if TYPE_CHECKING:
+    import mne
 
 MAX_NAMED = 20  # rows or sources that one warning lists
 
 
 class OutlierWarning(UserWarning):
-    """A few rows lie so far from the others that they were left out of the fit."""
+    """Some rows look like faults of the recording, and were left out of the fit."""
 
 
 class GaussianSourcesWarning(UserWarning):
@@ -38,7 +45,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     This is a scikit-learn transformer. Sources may have light or heavy tails, skew or several
     modes. They come out with unit variance and positive skew, the strongest first. Rows that look
-    like glitches or placeholders are left out, both of the fit and of that scaling and ordering.
+    like faults of the recording are left out, both of the fit and of that scaling and ordering.
 
     Arguments:
         n_components: The number of sources. None is the rank of the data, not counting directions
@@ -49,6 +56,8 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tol: The fit stops when no entry of the relative gradient, scaled by its curvature, is
             larger than this.
         max_iter: The most quasi-Newton iterations in all.
+        highpass: The cut-off in Hz of the filtered copy that is fitted, if the rate is known. None
+            is 1 Hz if the data drift and have 50 or more samples a second. 0 is no filter.
         verbose: Whether to show a progress bar, when standard error is a terminal.
 
     Attributes:
@@ -56,8 +65,11 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         mixing_: The mixing matrix, from sources to centred data, (n_features, n_components).
         mean_: The mean of the data, (n_features,).
         kurtosis_: Each source's excess kurtosis, (n_components,).
-        outliers_: The indices, from 0, of the rows that were left out. An `OutlierWarning` lists
-            them.
+        outliers_: The indices, from 0, of the rows that were found to be faulty. An
+            `OutlierWarning` lists them.
+        highpass_: The cut-off that was used, or 0.
+        channel_names_: The channels that were fitted, if they came from MNE. Otherwise None.
+        n_samples_: The number of rows that were fitted.
         gaussian_sources_: The indices, from 0, of the sources that are too near Gaussian to be told
             apart. A `GaussianSourcesWarning` lists them.
         differenced_: Whether the fit was made on the differences between neighbouring rows.
@@ -78,6 +90,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         "sigma": [Interval(Real, 0, None, closed="neither")],
         "tol": [Interval(Real, 0, None, closed="neither")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "highpass": [Interval(Real, 0, None, closed="left"), None],
         "verbose": ["verbose"],
     }
 
@@ -89,6 +102,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         sigma: float = 0.01,
         tol: float = 1e-4,
         max_iter: int = 2000,
+        highpass: float | None = None,
         verbose: bool = False,
     ):
         self.n_components = n_components
@@ -96,24 +110,86 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.sigma = sigma
         self.tol = tol
         self.max_iter = max_iter
+        self.highpass = highpass
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        *,
+        rate: float | None = None,
+        bad_rows: ArrayLike | None = None,
+    ) -> Self:
         """Learn the unmixing matrix from observations.
 
         Arguments:
             X: The observations, (n_samples, n_features). Keep a signal's rows in order of time.
+                Or MNE's `Raw` or `Epochs`, whose bad channels and BAD stretches are left out.
             y: Ignored. It is there for scikit-learn's pipelines.
+            rate: An array's samples per second. With it, drift is kept out of the fit.
+            bad_rows: The indices, or a mask, of more rows to leave out.
 
         Returns:
             The estimator itself.
         """
         self._validate_params()
-        data = _check_observations(X, self)
-        self.outliers_ = find_outliers(data)
-        rows = np.delete(np.arange(len(data)), self.outliers_)
-        whitening = fit_whitening(data, rows, self.n_components)
-        white = whitening.apply(data, rows)
+        names, units, marked = None, None, np.empty(0, np.intp)
+        if mne_objects.is_mne(X):
+            info = cast(Any, X).info
+            names = mne_objects.good_channels(info)
+            units = partial(mne_objects.scales_by_type, info, names)
+            rate, marked = mne_objects.read_timing(X)
+        data = _check_observations(X, self, names)
+        self._check_highpass(rate)
+        if bad_rows is not None and np.size(bad_rows):
+            marked = np.union1d(marked, np.arange(len(data))[np.asarray(bad_rows)])
+        rows = good_rows(data, marked)
+        whiten = partial(fit_whitening, n_components=self.n_components, recorded=data, units=units)
+        whitening, highpass = whiten(data, rows), self.highpass
+        if highpass is None and rate and rate >= MIN_RATE:
+            highpass = USUAL_HIGHPASS * drifts(data, rows, whitening, USUAL_HIGHPASS / rate)
+
+        kept = self._fit_above(highpass / rate, data, rows, whiten) if highpass and rate else None
+        self.highpass_ = 0.0 if kept is None else float(highpass or 0)
+        if kept is None:
+            kept = rows
+            self._separate(whitening, whitening.apply(data, rows))
+        self.mean_ = whitening.mean if len(kept) == len(rows) else mean_of(data, kept)
+        self.outliers_ = np.delete(np.arange(len(data)), np.r_[kept, marked])
+        self.channel_names_, self.n_samples_ = names, len(kept)
+        self._warn()
+        return self
+
+    def _check_highpass(self, rate: float | None) -> None:
+        if rate is not None:
+            require_positive("rate", float(rate))
+        if self.highpass and rate is None:
+            raise ArgumentError("highpass", "needs a Raw, or an array with fit(X, rate=...).")
+        if self.highpass and rate and self.highpass >= rate / 2:
+            raise ArgumentError("highpass", f"is {self.highpass}. Set it below {rate / 2:g} Hz.")
+
+    def _fit_above(
+        self, cutoff: float, data: Matrix, rows: Rows, whiten: Callable[..., Whitening]
+    ) -> Rows | None:
+        """Fit a high-passed copy, and return the rows used.
+
+        Return None if the filter was not asked for and left no sources, which must then be slow.
+        """
+        filtered, rows = high_pass(data, rows, cutoff)
+        try:
+            whitening = whiten(filtered, rows)
+        except InputError:
+            if self.highpass:
+                raise
+            return None
+        white = whitening.apply(filtered, rows)
+        del filtered  # as large as `white`
+        self._separate(whitening, white)
+        has_sources = whitening.rank > 1 and len(self.gaussian_sources_) < len(white)
+        return rows if self.highpass or has_sources else None
+
+    def _separate(self, whitening: Whitening, white: Matrix) -> None:
         sigma = max(self.sigma, FINEST_SIGMA)
         random = check_random_state(self.random_state)
         with tqdm(desc="SpreadICA", disable=None if self.verbose else True) as bar:
@@ -128,7 +204,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         unmixing, kurtosis = _standardise(fit.unmixing, white)
         mixing = whitening.inverse @ np.linalg.inv(unmixing)
         order = np.argsort(-np.linalg.norm(mixing / whitening.scales[:, None], axis=0))
-        self.mean_ = whitening.mean
+        self._scales, self._rank = whitening.scales, whitening.rank
         self.components_ = unmixing[order] @ whitening.matrix
         self.mixing_ = mixing[:, order]
         self.kurtosis_ = kurtosis[order]
@@ -136,19 +212,20 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             np.diff(source) if self.differenced_ else source
             for source in sources_of(white, unmixing[order])
         )
-        self._warn()
-        return self
 
     def transform(self, X: ArrayLike) -> Matrix:
         """Separate observations into their sources.
 
         Arguments:
-            X: The observations, (n_samples, n_features).
+            X: The observations, (n_samples, n_features), or a `Raw` or `Epochs`.
 
         Returns:
-            The sources, (n_samples, n_components).
+            The sources, (n_samples, n_components). Epochs follow one another.
         """
         check_is_fitted(self)
+        if mne_objects.is_mne(X):
+            names = self.channel_names_ or mne_objects.good_channels(cast(Any, X).info)
+            X = mne_objects.read_samples(X, names)
         data = validate_data(self, X, dtype=np.float64, reset=False)
         return (data - self.mean_) @ self.components_.T
 
@@ -164,6 +241,28 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         return check_array(X, dtype=np.float64) @ self.mixing_.T + self.mean_
 
+    def to_mne(self, info: "mne.Info") -> "mne.preprocessing.ICA":
+        """Convert the fit to MNE's `ICA`, which can plot, apply and save it.
+
+        Arguments:
+            info: The recording's `info`. If an array was fitted, its columns must be all of these
+                channels, or the good data channels, in order and in MNE's units, such as volts.
+
+        Returns:
+            A fitted `ICA` with the same sources, numbered from 0.
+        """
+        check_is_fitted(self)
+        if self.channel_names_ is None and len(self.components_) < self._rank:
+            raise InputError(
+                "MNE keeps other principal components than a fit of an array does. To have fewer "
+                "components than the rank, fit the Raw or Epochs itself."
+            )
+        ica = mne_objects.build_ica(
+            info, self.channel_names_, self.mean_, self.mixing_, self._scales
+        )
+        ica.n_samples_, ica.n_iter_ = self.n_samples_, self.n_iter_
+        return ica
+
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
@@ -171,8 +270,8 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _warn(self) -> None:
         if len(self.outliers_):
             warnings.warn(
-                f"Rows {_listed(self.outliers_)} lie far from all the others, as glitches and "
-                "placeholders do, and were left out of the fit.",
+                f"Rows {_listed(self.outliers_)} look like glitches, placeholders, dropouts or "
+                "transients, and were left out of the fit.",
                 OutlierWarning,
                 stacklevel=3,
             )
@@ -184,9 +283,11 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 stacklevel=3,
             )
         if not self.converged_:
+            advice = "It stalled, so look for a faulty stretch or channel."
+            if self.n_iter_ >= self.max_iter:
+                advice = "Raise max_iter."
             warnings.warn(
-                f"SpreadICA did not converge in {self.n_iter_} iterations. Raise max_iter or tol, "
-                "or ask for fewer components.",
+                f"SpreadICA did not converge in {self.n_iter_} iterations. {advice}",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -211,13 +312,18 @@ def count_components(data: ArrayLike, n_components: int | None = None) -> int:
     2
     """
     values = _check_observations(data, SpreadICA())
-    rows = np.delete(np.arange(len(values)), find_outliers(values))
-    return len(fit_whitening(values, rows, n_components).matrix)
+    return len(fit_whitening(values, good_rows(values), n_components).matrix)
 
 
-def _check_observations(X: ArrayLike, estimator: SpreadICA) -> Matrix:
-    """Return `X` as finite float64 (n_samples, n_features), whose features `estimator` notes."""
-    data = validate_data(estimator, X, dtype=np.float64, ensure_min_samples=2)
+def _check_observations(
+    X: ArrayLike, estimator: SpreadICA, names: list[str] | None = None
+) -> Matrix:
+    """Return finite float64 (n_samples, n_features), whose features `estimator` notes.
+
+    `names` are the channels to read, if `X` is one of MNE's objects.
+    """
+    values = X if names is None else mne_objects.read_samples(X, names)
+    data = validate_data(estimator, values, dtype=np.float64, ensure_min_samples=2)
     if len(data) < data.shape[1]:
         raise InputError(
             f"X has the shape {data.shape}, but SpreadICA needs (samples, channels), with more "

@@ -1,6 +1,6 @@
 """The rank of a recording, judged against its rounding, and the linear map that makes it white."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Whitening(NamedTuple):
     matrix: Matrix
     inverse: Matrix
     scales: Matrix  # each channel's standard deviation, or 1 if it is constant
+    rank: int
 
     def apply(self, data: Matrix, rows: Rows) -> Matrix:
         """Whiten the given rows of `data` (N, X), giving (Z, len(rows)).
@@ -48,15 +49,23 @@ class Whitening(NamedTuple):
         return white
 
 
-def fit_whitening(data: Matrix, rows: Rows, n_components: int | None = None) -> Whitening:
+def fit_whitening(
+    data: Matrix,
+    rows: Rows,
+    n_components: int | None = None,
+    recorded: Matrix | None = None,
+    units: Callable[[Matrix], Matrix] | None = None,
+) -> Whitening:
     """Fit a whitening to the given rows of `data` (N, X), with `n_components` or their full rank.
 
-    The rank counts the directions that vary by more than the values' rounding can explain. Raises
-    `InputError` if it is 0 or less than `n_components`.
+    The rank counts the directions that vary by more than the values' rounding can explain. A filter
+    hides the rounding, so filtered data come with the `recorded` ones. `units` maps the channels'
+    deviations to the units in which principal components are ranked. Raises `InputError` if the
+    rank is 0 or less than `n_components`.
     """
-    mean, scales, correlation = _moments(data, rows)
-    sample = data[choose_rows(rows, SAMPLE)]
-    errors = rounding_errors(sample, scales)
+    mean, scales, correlation = moments(data, rows)
+    some = choose_rows(rows, SAMPLE)
+    errors = rounding_errors((data if recorded is None else recorded)[some], scales)
     variances, axes = np.linalg.eigh(correlation / np.outer(errors, errors))
     real = variances > RANK_MARGIN * (1 + np.sqrt(len(mean) / len(rows))) ** 2
     rank = int(real.sum())
@@ -71,12 +80,13 @@ def fit_whitening(data: Matrix, rows: Rows, n_components: int | None = None) -> 
     deviations, axes = np.sqrt(variances[real]), axes[:, real]
     matrix, inverse = (axes / deviations).T / errors, errors[:, None] * axes * deviations
     weights: Matrix = np.ones(len(mean))
-    if n_components is not None and n_components < rank:
-        weights = _channel_weights(sample, scales, correlation, len(rows))
+    if units:
+        weights = scales / units(scales)
+    elif n_components is not None and n_components < rank:
+        weights = _channel_weights(data[some], scales, correlation, len(rows))
     principal = np.linalg.svd(weights[:, None] * inverse, full_matrices=False).Vh[:n_components]
-    return Whitening(
-        mean, principal @ matrix / scales, scales[:, None] * inverse @ principal.T, scales
-    )
+    matrix, inverse = principal @ matrix / scales, scales[:, None] * inverse @ principal.T
+    return Whitening(mean, matrix, inverse, scales, rank)
 
 
 def rounding_errors(sample: Matrix, scales: Matrix) -> Matrix:
@@ -92,16 +102,28 @@ def choose_rows(rows: Rows, most: int) -> Rows:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
-def _blocks(data: Matrix, rows: Rows) -> Iterator[Matrix]:
-    return (data[rows[start : start + BLOCK]] for start in range(0, len(rows), BLOCK))
+def blocks_of(data: Matrix, rows: Rows) -> Iterator[Matrix]:
+    """Yield copies of these `rows` of `data` in float64, a block at a time."""
+    for start in range(0, len(rows), BLOCK):
+        yield data[rows[start : start + BLOCK]].astype(float, copy=False)
 
 
-def _moments(data: Matrix, rows: Rows) -> tuple[Matrix, Matrix, Matrix]:
+def columns_of(data: Matrix) -> Iterator[Matrix]:
+    """Yield each column of `data` in contiguous memory. Eight at a time fill a cache line."""
+    for start in range(0, data.shape[1], 8):
+        yield from np.ascontiguousarray(data[:, start : start + 8].T)
+
+
+def mean_of(data: Matrix, rows: Rows) -> Matrix:
+    first = data[rows[0]].astype(float)  # taking it off first leaves a constant channel exact
+    return first + sum((block - first).sum(axis=0) for block in blocks_of(data, rows)) / len(rows)
+
+
+def moments(data: Matrix, rows: Rows) -> tuple[Matrix, Matrix, Matrix]:
     """Return the channels' means, scales and correlations. A constant one's correlations are 0."""
-    first = data[rows[0]]  # taking it off first leaves a constant channel at exactly 0
-    mean = first + sum((block - first).sum(axis=0) for block in _blocks(data, rows)) / len(rows)
+    mean = mean_of(data, rows)
     covariance = np.zeros((len(mean), len(mean)))
-    for block in _blocks(data, rows):
+    for block in blocks_of(data, rows):
         block -= mean
         covariance += block.T @ block / len(rows)
     scales = np.sqrt(np.diag(covariance))
