@@ -1,19 +1,31 @@
-"""SpreadICA's wall time against Picard's, or its time and memory on 64 channels × 500,000 rows."""
+"""SpreadICA's time against Picard's, or the cost of cleaning a file of 64 × 500,000 values."""
 
 import argparse
 import resource
+import time
 import warnings
+from contextlib import chdir
 from functools import partial
+from multiprocessing import Process
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
+import edfio
 import numpy as np
 from ica_eeg import CHANNELS, read_eeg
 from ica_families import ASTERISK, LAWS, families
-from timing import seconds_for
+from timing import report, seconds_for
 
 from spreadlab import SpreadICA
 from spreadlab.ica import Matrix
 from spreadlab.ica.peers import unmix_with_picard
+from spreadlab.recordings import experiment  # noqa: F401  # before the clock starts
+from spreadlab.recordings.formats import blocks
+from spreadlab.recordings.formats.numbers import format_rows
+from spreadlab.runs.config import compose
+from spreadlab.runs.train import train
 
 LARGE, STRETCH = (500_000, 64), 1000
 FIRST_SEED = 1000
@@ -48,9 +60,40 @@ def large_recording(eeg: Matrix | None) -> Matrix:
     return data
 
 
+def write_large(path: Path, eeg: Matrix | None) -> None:
+    data = large_recording(eeg)
+    if path.suffix == ".bdf":
+        signals = [edfio.BdfSignal(x, 500, label=f"E{k}") for k, x in enumerate(data.T)]
+        edfio.Bdf(signals).write(path)
+        return
+    with path.open("wb") as file:
+        file.writelines(format_rows(data[block], 4) for block in blocks(*LARGE))
+
+
+def time_command(path: Path, eeg: Matrix | None) -> None:
+    """Report the CPU time of cleaning a large file, beyond the imports, over that of its fit."""
+    writer = Process(target=write_large, args=(path, eeg))  # so that its memory does not count
+    writer.start()
+    writer.join()
+    fit, fitting = SpreadICA.fit, []
+
+    def timed_fit(*arguments: Any, **options: Any) -> None:
+        started = time.process_time()
+        fit(*arguments, **options)
+        fitting.append(time.process_time() - started)
+
+    started = time.process_time()
+    with patch.object(SpreadICA, "fit", timed_fit):
+        train(compose(["experiment=ica_file", f"data.path={path}", "model.remove=[1]"]))
+    total = time.process_time() - started
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
+    detail = f"{total:.1f} s in all, {fitting[0]:.1f} s in the fit, and a peak of {peak:.2f} GB"
+    report(f"Cleaning {path}, over its fit", detail, total / fitting[0], at_most=2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--large", action="store_true")
+    parser.add_argument("--large", nargs="?", const="bdf", choices=["bdf", "csv"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", metavar="FAMILY", choices=list(families(ASTERISK)))
     parser.add_argument("--asterisk", type=Path, default=ASTERISK, help="the folder of the sounds")
@@ -59,10 +102,8 @@ def main() -> None:
     eeg = read_eeg(arguments.eeg) if arguments.eeg else None
 
     if arguments.large:
-        ica = SpreadICA(random_state=0, verbose=True)
-        seconds = seconds_for(partial(ica.fit, large_recording(eeg)))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
-        print(f"{seconds:.1f} s, {ica.n_iter_} iterations; the process peaked at {peak:.2f} GB")
+        with TemporaryDirectory() as folder, chdir(folder):
+            time_command(Path(f"large.{arguments.large}"), eeg)
         return
     warnings.simplefilter("ignore")
     for name, family in families(arguments.asterisk).items():

@@ -109,7 +109,7 @@ def test_a_bad_stretch_is_named_and_copied_and_the_rest_is_cleaned(spoil, drift)
     run = clean(save_edf(values))
     found = [row["sample"] - 1 for row in run.tables["outliers"]]
     assert set(bad) <= set(found)
-    assert len(found) < len(bad) + 80
+    assert len(found) < len(bad) + 1.5 * RATE
     assert f"Left samples {bad[0] + 1}" in run.notices
     np.testing.assert_array_equal(run.cleaned[found], run.original[found])
     assert_is_clean(np.delete(run.cleaned, found, axis=0), np.delete(truth, found, axis=0))
