@@ -14,6 +14,7 @@ from spreadlab.data.images import (
     fixed_subset,
     to_unit_range,
 )
+from spreadlab.metrics.features import without_tf32
 
 COPY_RATIO = 1 / 2
 NEIGHBOURS = 10  # not 2, or two JPEGs of one photograph would hide its copies
@@ -60,6 +61,7 @@ def check_copies(
     return CopyCheck(metrics, training[rows[:, 0].numpy()])
 
 
+@without_tf32()
 def nearest(
     queries: Pixels, pixels: Pixels, k: int, device: torch.device, among: np.ndarray | None = None
 ) -> tuple[Tensor, Tensor]:
