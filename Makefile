@@ -77,11 +77,12 @@ bench: $(ENVIRONMENT)
 	$(PYTHON) scripts/bench_inception.py
 	$(PYTHON) scripts/bench_e_step.py
 	$(PYTHON) scripts/bench_belief_net.py
+	$(PYTHON) scripts/bench_scores.py
 
 # What one short sitting on a GPU should do, most important first. Each check leaves its output in
 # CHECKS, and is skipped once it has. A failed one does not stop the rest, and is tried again.
 CHECKS = runs/gpu-check-$(SCALE)
-BENCHMARKS := celeba_step inception belief_net
+BENCHMARKS := celeba_step inception belief_net scores
 OUTPUTS = $(CHECKS)/tests.txt $(BENCHMARKS:%=$(CHECKS)/bench_%.txt)
 gpu-check: SCALE := medium
 gpu-check: $(TOOLS)

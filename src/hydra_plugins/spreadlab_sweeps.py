@@ -135,7 +135,7 @@ class OptunaSweeper(sweeper.Sweeper):
     def __init__(self, **options: Any):
         from hydra_plugins.hydra_optuna_sweeper._impl import OptunaSweeperImpl
 
-        self._search = OptunaSweeperImpl(**options)
+        self._search: Any = OptunaSweeperImpl(**options)
 
     def setup(self, **context: Any) -> None:
         self._search.setup(**context)

@@ -54,7 +54,7 @@ def arguments_of(part: Part) -> dict[str, Any]:
     _, *takes = inspect.signature(type(part).__init__).parameters.values()
     arguments = dict(zip((argument.name for argument in takes), positional, strict=False)) | named
     for argument in takes:
-        now = getattr(part, argument.name, ...)
+        now: Any = getattr(part, argument.name, ...)
         now = now.item() if getattr(now, "shape", None) == () else now
         is_plain = now is None or isinstance(now, Part | str | int | float)
         if is_plain and (argument.name in arguments or now != argument.default):

@@ -5,8 +5,10 @@ import pytest
 
 from spreadlab.data import load_array
 from spreadlab.errors import InputError
+from spreadlab.runs.building import build
 from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.identity import differences, settings_of
+from spreadlab.runs.migrations import migrate_data
 from spreadlab.runs.train import plan_job
 
 COLOUR = np.random.RandomState(0).randint(256, size=(30, 6, 8, 3)).astype(np.uint8)
@@ -134,3 +136,17 @@ def test_a_stored_belief_net_on_an_array_is_still_the_same_run():
     data = {"_target_": "spreadlab.data.binary.load_binary_array", "path": "mine.npy"}
     assert differences(settings_of(cfg) | {"data": data}, settings_of(cfg)) == {}
     assert plan_job(cfg).folder.name == "sbn_vimco-paper-seed0-746e0374"
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"_target_": "spreadlab.data.binary.load_binary_array"},
+        {"_target_": "spreadlab.data.load_array", "binary": True},
+    ],
+)
+def test_a_stored_run_keeps_the_splits_that_it_trained_on(stored):
+    rows = np.tile(COLOUR.reshape(60, 72) > 99, (2, 1))
+    expected = loaded(rows, binary=True, group_duplicates=False)
+    found = build(migrate_data(stored | {"path": "mine.npy"}))
+    assert found.describe() == expected.describe() != loaded(rows, binary=True).describe()

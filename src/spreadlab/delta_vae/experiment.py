@@ -163,9 +163,9 @@ class DeltaVAEExperiment(Experiment):
         parts |= run.stored.get("changed_parts", {})
         vae = DeltaVAE(run.model, **{name: run.build(part) for name, part in parts.items()})
         weights = run.stored["state_dict"].items()
-        for prefix, part in {"vae.noise.": vae.noise, "vae.map.": vae.map}.items():
+        for prefix in DeltaVAEExperiment.spread_weights:
             own = {key.removeprefix(prefix): v for key, v in weights if key.startswith(prefix)}
-            load_weights(part, own, run.checkpoint)
+            load_weights(vae.get_submodule(prefix.split(".")[1]), own, run.checkpoint)
         return DeltaVAEInference(vae)
 
     @staticmethod
@@ -225,7 +225,8 @@ class DeltaVAEExperiment(Experiment):
         """Score the run's samples, and with `fid.prior` and a fitted sampler the prior's too."""
         if not self.distances:
             return {}
-        count, scores = self.distances[0].samples, {}
+        count = self.distances[0].samples
+        scores: dict[str, float] = {}
         log.info("Scoring %d samples.", count)
         prior = {"_prior": None} if self.cfg.fid.prior and self.sampler.state_dict() else {}
         for suffix, sampler in ({"": self.sampler} | prior).items():

@@ -29,6 +29,7 @@ from spreadlab.training.checkpoints import (
 OWN_FAMILY = re.compile(r"spreadlab\.\w+\.experiment\.\w+Experiment")
 PRETRAINED = ("mnist_best",)
 WEIGHTS = "model.pt"
+STORED: tuple[str, ...] = ("state_dict", "parent", "changed_parts")  # what `reopen` may need
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,11 @@ class Run:
         save_checkpoint(folder / WEIGHTS, self.stored | weights)
         if self.sampler:
             save_checkpoint(folder / SAMPLER, {"model": compact(self.sampler.state_dict())})
-        record = self.record | {"checkpoint": WEIGHTS, "pictures": [], "notices": []}
+        record: dict[str, Any] = self.record | {
+            "checkpoint": WEIGHTS,
+            "pictures": [],
+            "notices": [],
+        }
         for key in ("settings", "overrides", "provenance"):
             record[key] = shareable_settings(record[key])
         write_json(folder / RECORD, record)
@@ -238,9 +243,7 @@ def load(
         _restored(sampler, load_checkpoint(file), file)
     elif not finished and (preview := checkpoint.get("preview_sampler")):
         sampler = _restored(rebuild(preview["part"]), preview, path)
-    stored = {
-        k: checkpoint[k] for k in ("state_dict", "parent", "changed_parts") if k in checkpoint
-    }
+    stored = {key: checkpoint[key] for key in STORED if key in checkpoint}
     return replace(run, model=model, sampler=sampler, stored=stored)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 # The first stages of format 1 were named without these, and keep their names.
 TRAINING_SETTINGS = {
+    "data.group_duplicates": None,
     "data.resize": "bilinear",
     "model.decoder": "paper",
     "model.upsampling": "transposed",
@@ -44,6 +45,7 @@ ADDED_SETTINGS = TRAINING_SETTINGS | {
 }
 # Runs from before these have no value to compare.
 ADDED_MEASUREMENTS = (
+    "data.group_duplicates",  # the data's fingerprint shows whether it changed the splits
     "dino.model",
     "dino.size",
     "inspection.samples",
@@ -69,8 +71,13 @@ def migrate_settings(stored: dict[str, Any], current: dict[str, Any]) -> dict[st
 
 def migrate_data(section: dict[str, Any]) -> dict[str, Any]:
     """Complete a stored `data` section, so that it loads the images that the run trained on."""
-    is_celeba = section.get("_target_") == "spreadlab.data.load_celeba"
-    return ({"resize": ADDED_SETTINGS["data.resize"]} if is_celeba else {}) | section
+    stored = str(section.get("_target_"))
+    target = RENAMED.get(stored, stored)
+    earlier = {
+        "spreadlab.data.load_array": {"binary": target != stored, "group_duplicates": False},
+        "spreadlab.data.load_celeba": {"resize": ADDED_SETTINGS["data.resize"]},
+    }
+    return earlier[target] | section | {"_target_": target} if target in earlier else section
 
 
 def migrate_fingerprints(stored: dict[str, Any], current: dict[str, str]) -> dict[str, Any]:

@@ -85,6 +85,7 @@ class TrainingModule(Part, QuickModule, ABC):
         self.parent: dict[str, Any] | None = None
         self.fast_steps = dict(NO_FAST_STEPS)
         self.layer_dtype = hardware.dtype
+        self._input_dtype = torch.float32
         self._compiled: list[CompiledFunction] = []
         self._captured: list[CapturedStep] = []
         self._totals = torch.zeros(())
@@ -404,8 +405,9 @@ class TrainingModule(Part, QuickModule, ABC):
 
     def _inputs(self, batch: Any, check: bool) -> Tensor:
         """Convert a batch. Only some are checked, because that waits for a GPU."""
-        dtype = next(chain(self.parameters(), self.buffers())).dtype if check else self._input_dtype
-        inputs, self._input_dtype = self._spec.convert(inputs_of(batch), dtype), dtype
+        if check:
+            self._input_dtype = next(chain(self.parameters(), self.buffers())).dtype
+        inputs = self._spec.convert(inputs_of(batch), self._input_dtype)
         if check:
             self._spec.check(inputs)
         return inputs

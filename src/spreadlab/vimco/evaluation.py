@@ -98,7 +98,7 @@ class Generator(nn.Module):
     def __init__(self, net: SigmoidBeliefNet):
         super().__init__()
         self.net = copy.deepcopy(net)
-        self.sizes = [layer.output.out_features for layer in net.proposal[::-1]]
+        self.sizes = [len(q.get_parameter("output.weight")) for q in net.proposal[::-1]]
         self.noise_size = sum(self.sizes)
         del self.net.proposal
 
