@@ -381,7 +381,8 @@ def _loss_tables(runs: pd.DataFrame) -> Iterator[Table]:
     ]
     note = (
         "Lower is better, and each problem has its own measure of error. Every loss has the same "
-        "steps and the same search of learning rates, on a seed that is not shown."
+        "steps and the same search of learning rates, on a seed that is not shown. The last column "
+        "compares means, so a gap of less than two standard errors may be chance."
     )
     if lost := ", ".join(ratios.index[ratios > 1]):
         note += f" spread_loss has a higher mean error than a peer on: {lost}."
@@ -416,7 +417,7 @@ def _loss_figure(runs: pd.DataFrame) -> Figure:
         major_formatter="{x:g}", major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=""
     )
     axis.set_yticks(range(len(ratios)), ratios.index)
-    axis.invert_yaxis()
+    axis.set_ylim(len(ratios) - 0.5, -0.5)
     axis.grid(color="0.9")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
