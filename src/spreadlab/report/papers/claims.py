@@ -67,7 +67,7 @@ def _ratio(sentence: str, row: Row, top: str, bottom: str, **fields: Any) -> Che
     return Check(sentence, [(row, top), (row, bottom)], truediv, geometric=True, **fields)
 
 
-def _error(method: str, row: Row, metric: str = "relative_error", **limit: Any) -> Check:
+def _error(method: str, row: Row, metric: str, **limit: Any) -> Check:
     noise = f"With sensor noise of {row.overrides['data.gamma']}"
     sentence = f"{noise}, {method} finds a mixing matrix with a relative error of"
     return Check(sentence, [(row, metric)], geometric=True, **limit)
@@ -138,7 +138,7 @@ PAPERS_CLAIMS = [
     Claim(
         "With no sensor noise, EM cannot unmix signals, and with a spread it can.",
         [
-            _error(method, BY_GAMMA[form][gamma], **limit)
+            _error(method, BY_GAMMA[form][gamma], "relative_error", **limit)
             for gamma in (0, 0.001)
             for method, form, limit in [
                 ("standard EM", STANDARD_EM, {"above": 0.5}),

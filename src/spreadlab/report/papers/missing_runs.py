@@ -21,13 +21,14 @@ from spreadlab.runs.config import as_dict, compose, quote_paths, quoted
 from spreadlab.runs.identity import KEYS_OUTSIDE_IDENTITY, differences, settings_of
 from spreadlab.runs.keep import keep
 from spreadlab.runs.record import RECORD, RUNS, flatten
+from spreadlab.training.history import describe_duration
 from spreadlab.training.signals import Interrupted, listening
 
 log = logging.getLogger(__name__)
 
 USUAL_SEEDS = 3
 SECONDS_BETWEEN_LOOKS = 10
-MINUTE, HOUR, DAY = 60, 3600, 86_400
+DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -213,8 +214,8 @@ def _describe_time(missing: Sequence[Wanted], records: Sequence[Record]) -> list
         [(hardware, _)] = Counter(guide.hardware for guide in guides).most_common(1)
         lines.append(
             f"One after another, {len(guides)} of them should take "
-            f"{'at least' if borrowed else 'about'} {_duration(seconds)} on {hardware}. That "
-            "rests on the time of a step in the most similar kept runs, most of which ran there."
+            f"{'at least' if borrowed else 'about'} {describe_duration(seconds)} on {hardware}. "
+            "That rests on the time of a step in similar kept runs, most of them made there."
         )
     if borrowed:
         lines.append(
@@ -237,12 +238,6 @@ def _work(settings: dict[str, Any], guide: Record) -> float:
     steps = settings["schedule.steps_per_epoch"]
     images = steps * settings["schedule.batch_size"] if steps else guide.train_images or 1
     return images * (settings.get("first_stage.epochs", 0) + settings["schedule.epochs"])
-
-
-def _duration(seconds: float) -> str:
-    units = {"days": DAY, "hours": HOUR, "minutes": MINUTE}
-    name = next((name for name, unit in units.items() if seconds >= 2 * unit), "seconds")
-    return f"{seconds / units.get(name, 1):.0f} {name}"
 
 
 def _records_of_runs() -> set[Path]:

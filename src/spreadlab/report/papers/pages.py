@@ -367,10 +367,11 @@ def _loss_tables(runs: pd.DataFrame) -> Iterator[Table]:
         return
     errors = _loss_errors(runs)
     means = errors.groupby(level=0, sort=False).mean()
-    shown, problems, peers = list(means), list(means.index), means[rows.PEER_LOSSES]
+    shown, problems = expected(runs, ITEMS["losses"]), list(means.index)
+    peers = means[rows.PEER_LOSSES].rename(columns=lambda row: row.label)
     ratios = (means[rows.SPREAD_LOSS] / peers.min(axis=1)).dropna()
     verdicts = {
-        name: f"{'loses to' if ratio > 1 else 'beats'} {peers.loc[name].idxmin().label}: "
+        name: f"{'loses to' if ratio > 1 else 'beats'} {peers.T[name].idxmin()}: "
         f"{ratio:.2f} times its error"
         for name, ratio in ratios.items()
     }
@@ -409,9 +410,10 @@ def _loss_figure(runs: pd.DataFrame) -> Figure:
     ratios = means.div(means.min(axis=1), axis=0)
     figure = Figure(figsize=(8, 1.5 + 0.4 * len(ratios)), layout="constrained")
     axis = figure.subplots()
-    for number, row in enumerate(ratios):
-        look = style(number) | {"markersize": 9 if row is rows.SPREAD_LOSS else 5, "ls": ""}
-        axis.plot(ratios[row], range(len(ratios)), label=row.label, **look)
+    for number, row in enumerate(expected(runs, ITEMS["losses"])):
+        look = style(number)
+        look["markersize"] = 9 if row is rows.SPREAD_LOSS else 5
+        axis.plot(ratios[row], range(len(ratios)), label=row.label, ls="", **look)
     axis.set(xscale="log", xlabel="Mean error, as a multiple of the problem's lowest")
     axis.xaxis.set(
         major_formatter="{x:g}", major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=""
