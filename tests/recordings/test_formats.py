@@ -1,5 +1,6 @@
 """Reading and writing `.npy`, WAV, EDF and BDF recordings."""
 
+import re
 from pathlib import Path
 
 import edfio
@@ -165,3 +166,86 @@ def test_faults_of_an_edf_file_are_named():
         Path("cut.edf").write_bytes(damaged)
         with pytest.raises(InputError, match="not a whole EDF or BDF file"):
             read_recording("cut.edf")
+
+
+def test_a_wav_is_judged_by_the_size_of_its_samples():
+    soundfile.write("sound.wav", SOUND, 8000, "PCM_16")
+    content = Path("sound.wav").read_bytes()
+    Path("sound.wav").write_bytes(content[:4] + (0x30000000).to_bytes(4, "little") + content[8:])
+    assert read_recording("sound.wav").samples.tolist() == SOUND.tolist()
+    for container in ({"format": "RF64"}, {"format": "WAVEX"}, {"endian": "BIG"}):
+        soundfile.write("sound.wav", SOUND, 8000, "PCM_16", **container)
+        assert read_recording("sound.wav").samples.tolist() == SOUND.tolist()
+        Path("cut.wav").write_bytes(Path("sound.wav").read_bytes()[:-6])
+        with pytest.raises(InputError, match="not a whole WAV"):
+            read_recording("cut.wav")
+
+
+@pytest.mark.parametrize("path", ["data.edf", "data.bdf"])
+def test_an_edf_file_reads_as_in_edfio_whatever_its_name_marks_and_padding(path):
+    read = save_edf(path, physical_range=(-1.5, 2.5))
+    expected = np.transpose([read(path).signals[index].data for index in (0, 2, 3)]).tolist()
+    content = Path(path).read_bytes()
+    header, data = content[:1792], content[1792:]
+    for changed in (
+        content,
+        header[:256] + header[256:].replace(b".5 ", b",5 ") + data,
+        re.sub(rb" (?= )|(?<= ) ", b"\0", header) + data,
+        content + bytes(1000),
+    ):
+        Path("night.rec").write_bytes(changed)
+        recording = read_recording("night.rec")
+        assert (recording.samples.tolist(), recording.units) == (expected, 3 * ["uV"])
+        cleaned = np.r_[recording.samples[:32], recording.samples[32:] / 2]
+        recording.write(Path("copy.rec"), cleaned)
+        np.testing.assert_allclose(read_recording("copy.rec").samples, cleaned, atol=4e-5)
+        assert Path("copy.rec").read_bytes()[:1900] == changed[:1900]
+
+
+def test_a_signal_without_a_range_is_not_read_as_counts():
+    save_edf("data.edf", physical_range=(-7, 7))
+    Path("data.edf").write_bytes(Path("data.edf").read_bytes().replace(b"-7  ", b"n/a ", 1))
+    recording = read_recording("data.edf")
+    assert recording.columns == [3, 4]
+    assert "signal 1 (Fp1) no valid range" in recording.notices[0]
+    with pytest.raises(InputError, match="no valid physical and digital range"):
+        read_recording("data.edf", [1, 3])
+
+
+def test_bad_stretches_are_found_in_samples_also_after_a_gap():
+    notes = [(0.5, 0.25, "BAD_move"), (1, 1, "blink"), (2.5, 0.5, "bad"), (3, None, "BAD boundary")]
+    signals = [edfio.EdfSignal(values.copy(), 16) for values in SOUND.T]
+    edfio.Edf(signals, annotations=[edfio.EdfAnnotation(*note) for note in notes]).write("data.edf")
+    recording = read_recording("data.edf")
+    assert (recording.bad_stretches, recording.notices) == ([range(8, 12), range(40, 48)], [])
+
+    content = Path("data.edf").read_bytes().replace(b"EDF+C", b"EDF+D")
+    for old, new in [(b"+2\x14", b"+7\x14"), (b"+2.5\x15", b"+7.5\x15"), (b"+3\x14", b"+8\x14")]:
+        content = content.replace(old, new)
+    Path("data.edf").write_bytes(content)
+    recording = read_recording("data.edf")
+    assert recording.bad_stretches == [range(8, 12), range(40, 48)]
+    assert "has a gap after 2 s" in recording.notices[0]
+    recording.write(Path("copy.edf"), recording.samples)
+    assert Path("copy.edf").read_bytes() == content
+
+
+def test_any_damage_to_an_edf_header_is_read_or_refused():
+    save_edf("data.edf")
+    content, rng, refused = Path("data.edf").read_bytes(), np.random.default_rng(0), 0
+    fields = [*range(232, 256, 4), *range(256 + 6 * 96, 256 + 6 * 136, 8), *range(1552, 1600, 8)]
+    for start in 3 * fields:
+        damage = rng.choice([b"0   ", b"-1  ", b"1e99", b"    ", b"nan ", b"9999", b"0.01"])
+        Path("data.edf").write_bytes(content[:start] + damage + content[start + 4 :])
+        try:
+            assert np.isfinite(read_recording("data.edf").samples).all()
+        except InputError:
+            refused += 1
+    assert 0 < refused < 3 * len(fields)
+
+
+@pytest.mark.parametrize("name", ["eeg.set", "eeg_raw.fif", "eeg_raw.fif.gz", "EEG.VHDR"])
+def test_a_format_of_mne_points_to_the_tutorial(name):
+    Path(name).write_bytes(b"MATLAB 5.0\0")
+    with pytest.raises(InputError, match=r"SpreadICA\(\)\.fit\(raw\).*Cleaning an EEG"):
+        read_recording(name)

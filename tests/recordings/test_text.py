@@ -1,11 +1,14 @@
 """Reading delimited text, and choosing its channels."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from spreadlab.errors import InputError
+from spreadlab.recordings.formats import delimited
+from spreadlab.recordings.formats.numbers import format_rows
 from spreadlab.recordings.recording import read_recording
 
 FILES = Path(__file__).parent / "files"
@@ -67,6 +70,17 @@ FORMS = {
     "note on two lines": ("a,b,c,d\n" + framed(after=',"one, {}\ntwo"'), ABC),
     "stray quotation marks": (framed(after=',"'), UNNAMED),
     "inches": ("a,b,c,d\n" + framed(after=',{}" pad'), ABC),
+    "marker codes left off": ("a,b,c,why\n" + CLEAN.replace("-1\n", "-1,7\n"), ABC),
+    "first time missing": ("t,a,b,c\n" + framed("0.{},").replace("0.1,", "n/a,"), ABC),
+    "title above a commented header": ("Recording of Monday\n\n# a b c\n" + SPACED, ABC),
+    "comment below the header": ("a,b,c\n# eyes were closed\n" + CLEAN, ABC),
+    "commented header and no notes": ("# a,b,c,note\n" + framed(after=","), ABC),
+    "numbered header after settings": ("Board: X 3\nSleep lab two\n\n0 1 2\n" + SPACED, [*"012"]),
+    "labelled names and no times": ("Title=,a,b,c\nRange=,2 V,2 V,2 V\n" + CLEAN, ABC),
+    "labelled names and dates": ("Title=,a,b,c\n" + framed("1/5/24,0.{},"), ABC),
+    "padded rate": ("Analog,,,\n1000,,,\nn,1,b,c\n,mV,mV,mV\n" + framed("{},"), ["1", "b", "c"]),
+    "labels like comments": ("k,a,b,c\n" + framed("%x,").replace("%x,7", "# go,7"), ABC),
+    "commented row": (framed("0.{},").replace("0.3,", "#0.25,1,2,3\n0.3,"), UNNAMED),
     "labels": (framed("#{},"), UNNAMED),
     "lost samples": ("nan,nan,nan\n" + CLEAN.replace("\n7", "\n,NA,\npaused\n7"), UNNAMED),
     "header again": ("a,b,c\n" + CLEAN.replace("\n7", "\na,b,c\n7"), ABC),
@@ -155,6 +169,12 @@ def test_one_notice_names_every_column_that_was_left_out():
 STEPS = np.arange(200)
 
 
+def test_a_pause_does_not_lower_the_rate_of_rounded_times():
+    times = (STEPS / 240 + 60 * (STEPS > 70)).round(3)
+    path = write_table(**{"Time (s)": times, "a": SIGNALS[:, 0], "b": SIGNALS[:, 1]})
+    assert read_recording(path).rate == pytest.approx(240, rel=2e-3)
+
+
 @pytest.mark.parametrize(
     ("name", "values", "kind"),
     [
@@ -167,6 +187,7 @@ STEPS = np.arange(200)
         ("x", 99.5 - STEPS // 10, "a countdown"),
         ("x", np.where(STEPS, -187500.02, 0), "constant"),
         ("x", STEPS // 30 % 3 * 5, "a marker"),
+        ("x", (STEPS**2 % 7 == 1) * 1, "a marker"),
         ("Trigger", STEPS**3 % 7, "a marker"),
         ("x", ["" if n % 10 else n * 37 % 11 for n in STEPS], "mostly empty"),
         ("x", ["7" if n == 3 else "rest" for n in STEPS], "text"),
@@ -217,6 +238,13 @@ def test_an_openbci_export_gives_its_electrodes():
         ("Sampling frequency (Hz),128,,\r\n", "t", 128),
         ("# fs: 2 kHz\n", "t", 2000),
         ("# Heart rate: 60\n# Notch frequency: 50 Hz\n", "t", None),
+        ("# Sample_Frequency_(Hz) =,240,,\r\n", "t", 240),
+        ("SamplingRate=512, Gain=2\n", "t", 512),
+        ("Sample rate: 62,5 Hz\n", "t", 62.5),
+        ("Sampling interval [ms]: 4\n", "t", 250),
+        ("Sample rate: 1,000 Hz\n", "t", None),
+        ("Frequency: 10 Hz\nStimulus interval: 2 s\n", "t", None),
+        ("", "t (s)", 0.5),
         ("", "Time (ms)", 500),
         ("", "time_s", 0.5),
         ("", "Time", None),
@@ -238,6 +266,11 @@ def test_whole_numbers_are_not_read_as_thousands_and_may_have_a_round_header(del
 def test_a_sentence_among_the_first_samples_is_no_header():
     recording = read_recording(write("a b c\n" + SPACED + "eyes were closed\n" + 9 * SPACED))
     assert (names_of(recording), recording.samples.tolist()) == (ABC, 10 * VALUES)
+
+
+def test_row_names_may_come_before_a_named_clock():
+    recording = read_recording(write("time a b c\n" + framed("{0}0 0.{0} ", text=2 * SPACED)))
+    assert (names_of(recording), recording.samples.tolist()) == (ABC, 2 * VALUES)
 
 
 def test_an_unlabelled_row_of_sums_is_no_sample():
@@ -280,6 +313,155 @@ def test_an_unlabelled_row_of_sums_is_no_sample():
 def test_a_fault_is_named_with_its_place(text, message):
     with pytest.raises(InputError, match=message):
         read_recording(write(text))
+
+
+@pytest.mark.parametrize(
+    ("rows", "first"),
+    [
+        (["1,600E+01;-3,085E+01", "2,500E+01;1,000E+02", "1,250E+01;4,125E+00"], [16, -30.85]),
+        (
+            ["516.005;4.125;x", "329.521;9.247;1,5", "611.994;3.716;y", "1.125;8.125;z"],
+            [516.005, 4.125],
+        ),
+        (["1.040,5;2", "1.250;7", "980,25;1"], [1040.5, 2]),
+    ],
+)
+def test_a_mark_sets_off_thousands_only_where_its_own_column_shows_that(rows, first):
+    assert read_recording(write("\n".join(rows)), [1, 2]).samples[0].tolist() == first
+
+
+THREE_PLACES = [f"{value:.3f}" for value in 500 + 3.217 * SIGNALS[:, 0]]
+COUNTS = [f"{value:.0f}" for value in 500 + SIGNALS[:, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "value"),
+    [
+        ([cell.replace(".", ",") for cell in THREE_PLACES], "comma", float(THREE_PLACES[-7])),
+        ([*COUNTS[:193], "1,040", *COUNTS[194:]], "point", 1040),
+        ([*COUNTS[:150], "1,040", *COUNTS[151:193], "7", *COUNTS[194:]], "point", 7),
+        ([*20 * ["999"], *THREE_PLACES[20:]], "point", float(THREE_PLACES[-7])),
+    ],
+    ids=["commas", "one of thousands", "one that is not looked at first", "placeholders"],
+)
+def test_dotted_times_do_not_settle_a_mark_and_the_advice_works(cells, decimal, value):
+    rows = zip(STEPS / 4, cells, COUNTS, strict=True)
+    path = write("".join(f"{time:.3f}\t{cell}\t{count}\n" for time, cell, count in rows))
+    with pytest.raises(InputError, match=f"column 2 holds .*data.decimal={decimal}"):
+        read_recording(path)
+    assert read_recording(path, decimal=decimal).samples[-7, 0] == value
+
+
+def test_a_stray_cell_does_not_make_its_column_thousands():
+    path = write(
+        "".join(f"{x};{y}\n" for x, y in zip([*THREE_PLACES[1:], "1,5"], COUNTS, strict=True))
+    )
+    with pytest.raises(InputError, match="line 200, column 1 holds '1,5'"):
+        read_recording(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Monday,bed two\n" + CLEAN, UNNAMED),
+        ("x y z\n# a b c\n" + SPACED, ABC),
+        ("gain,2,2\n" + CLEAN, UNNAMED),
+        ("250,2,16,8,1\n" + CLEAN, UNNAMED),
+        (5 * "250\n" + 2 * CLEAN, UNNAMED),
+        ("x,y,z\n" + 2 * CLEAN + "a,b,c\n" + CLEAN, ABC),
+    ],
+)
+def test_an_unclear_preamble_is_refused_with_the_rows_to_skip(text, names):
+    with pytest.raises(InputError, match=r"data\.skip_rows=") as refusal:
+        read_recording(write(text))
+    advised = int(re.findall(r"skip_rows=(\d+)", str(refusal.value))[-1])
+    recording = read_recording("data.csv", skip_rows=advised)
+    assert (names_of(recording), recording.samples[:4].tolist()) == (names, VALUES)
+
+
+def test_settings_for_reading_are_checked():
+    for settings in ({"skip_rows": -1}, {"skip_rows": "2"}, {"decimal": "dot"}):
+        with pytest.raises(InputError, match=f"data.{next(iter(settings))} is"):
+            read_recording(write(CLEAN), **settings)
+    with pytest.raises(InputError, match="no rows of numbers from line 10 on"):
+        read_recording("data.csv", skip_rows=9)
+
+
+def blocks_of(*preambles):
+    rows = "".join(f"{n / 200:.3f}\t{a}\t{b}\t{c}\r\n" for n, (a, b, c) in enumerate(SIGNALS))
+    return "".join(text.replace(" ", "\t") + rows for text in preambles)
+
+
+def test_a_repeated_preamble_is_skipped_unless_it_changes_the_columns():
+    preamble = (
+        "Interval= 0.005s\nTitle= a b c\nUnit= * N N\nTop= * 250.5 250.5\nLow= -1.5 -2.5 -3\n"
+    )
+    recording = read_recording(write(blocks_of(preamble, preamble.replace("250", "125"))))
+    assert recording.samples.tolist() == 2 * SIGNALS.tolist()
+    assert (names_of(recording), recording.units, recording.rate) == (ABC, [None, "N", "N"], 200)
+    assert "206–210" in recording.notices[0]
+    for changed in (preamble.replace("a b", "b a"), preamble.replace("N N", "mN mN")):
+        with pytest.raises(InputError, match="begins a second table"):
+            read_recording(write(blocks_of(preamble, changed)))
+
+
+@pytest.mark.parametrize(
+    ("header", "units"),
+    [
+        ("a,b,c\n[µV],[µV],[µV]", 3 * ["µV"]),
+        ("'a','b','c'\n'mV','mV','mV'", 3 * ["mV"]),
+        ("mV,mV,mV\na,b,c", 3 * ["mV"]),
+        ("a (mV),b [mV],c_mV", 3 * ["mV"]),
+        ("a (left),b (right),lead_V", 3 * [None]),
+    ],
+)
+def test_units_come_from_their_own_row_or_from_the_names(header, units):
+    assert read_recording(write(f"{header}\n{CLEAN}")).units == units
+
+
+@pytest.mark.parametrize("form", ["%g", "%.3e", "%.18e", "%.17g"])
+@pytest.mark.parametrize("scale", [1e-13, 1e-3, 1e4, 1e20])
+def test_a_copy_loses_no_digit_and_keeps_unchanged_rows(form, scale):
+    values = scale * np.random.default_rng(0).laplace(size=(3000, 3))
+    values[::3] = 0
+    np.savetxt("data.csv", values, form, ",")
+    recording = read_recording("data.csv")
+    assert recording.samples.tolist() == np.loadtxt("data.csv", delimiter=",").tolist()
+    cleaned = recording.samples * np.where(np.arange(3000) % 5, -1, 1)[:, None]
+    recording.write(Path("copy.csv"), cleaned)
+    assert np.loadtxt("copy.csv", delimiter=",").tolist() == cleaned.tolist()
+    copy, original = (Path(name).read_text().splitlines() for name in ("copy.csv", "data.csv"))
+    assert copy[::5] == original[::5]
+
+
+@pytest.mark.parametrize("form", ["excel", "note on two lines", "footer", "lost samples"])
+def test_the_size_of_the_pieces_changes_nothing(form, monkeypatch):
+    recording = read_recording(write(FORMS[form][0]))
+    recording.write(Path("whole.csv"), recording.samples + 1)
+    monkeypatch.setattr(delimited, "CHUNK", 1)
+    monkeypatch.setattr(delimited, "BYTES_AT_ONCE", 1)
+    recording = read_recording("data.csv")
+    recording.write(Path("pieces.csv"), recording.samples + 1)
+    assert Path("pieces.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+
+def test_rows_are_formatted_as_python_formats_them():
+    rng = np.random.default_rng(0)
+    decimals = np.arange(1, 10)
+    values = rng.laplace(size=(300, 9)) * 10.0 ** rng.integers(-6, 13 - decimals, (300, 9))
+    values[0], values[1] = 0, 9999.99999999996
+    values = np.transpose([column.round(d) for column, d in zip(values.T, decimals, strict=True)])
+    expected = [
+        ",".join(f"{x:.{d}f}" for x, d in zip(row, decimals, strict=True)) for row in values
+    ]
+    assert format_rows(values, decimals).decode().splitlines() == expected
+
+
+def test_a_file_that_changes_before_its_copy_is_written_is_refused():
+    recording = read_recording(write(CLEAN))
+    write(CLEAN + CLEAN)
+    with pytest.raises(InputError, match="changed during the run"):
+        recording.write(Path("copy.csv"), recording.samples)
 
 
 def test_a_doubtful_mark_can_be_named_and_matters_only_in_a_channel():

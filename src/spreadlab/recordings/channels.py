@@ -89,7 +89,7 @@ def find_column(file: RecordingFile, choice: Choice) -> Column:
 
 
 def is_unit(text: str) -> bool:
-    return bool(UNIT.fullmatch(text.strip("()[]")))
+    return bool(UNIT.fullmatch(text.strip("'()[]")))
 
 
 def unit_in_name(name: str) -> str:

@@ -109,7 +109,7 @@ def stack(columns: Sequence[Column], rows: Indices) -> Floats:
     return table
 
 
-def columns_of(samples: NDArray[np.number]) -> Iterator[NDArray[np.number]]:
+def columns_of(samples: Floats) -> Iterator[Floats]:
     """Yield a contiguous copy of each column. Eight at a time use the whole of each cache line."""
     for start in range(0, samples.shape[1], 8):
         group = samples[:, start : start + 8]

@@ -31,7 +31,7 @@ ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # for a file with no byte-order mark
 MAX_LINES_IN_CELL = 50
 FOOTER_LINES = 10  # in which a summary may look just like samples
 CHUNK = 2**18  # characters, whose numbers fit in the cache
-CELLS_AT_ONCE = 2**20
+BYTES_AT_ONCE = 2**23
 PLAIN: dict[str, Any] = {"index_col": False, "skipinitialspace": True, "low_memory": False}
 if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
     PLAIN["float_precision"] = "round_trip"  # or the last bit can be wrong
@@ -64,8 +64,9 @@ class DelimitedFile(RecordingFile):
         lines = Lines(path, self._read_chunks())
         layout = Layout(path, lines, skip_rows)
         self._delimiter, self._width = layout.delimiter, layout.width
-        if layout.header is not None and numbers.is_number(layout.names[layout.numeric[-1]]):
-            self.notices.append(f"Took row {layout.header + 1} for the header, numbers and all.")
+        last_names = [layout.names[index] for index in layout.numeric[-2:]]
+        if layout.header is not None and all(map(numbers.is_number, last_names)):
+            self.notices.append(f"Took the numbers in row {layout.header + 1} for the header.")
         # In a table of whole numbers, only a few rows may show what a mark means.
         marked = chain(islice(lines.having("."), 30), islice(lines.having(","), 30))
         rows = [layout.cells(line) for line in marked if line >= layout.start]
@@ -83,7 +84,7 @@ class DelimitedFile(RecordingFile):
             for index, cells in enumerate(examples)
         ]
         values = self._read_values(layout, is_text)
-        rate = _stated_rate(b"".join(lines.take(np.arange(layout.start))).decode())
+        rate = _stated_rate(lines.join(np.arange(layout.start)).decode())
         for index, column in enumerate(values):
             name, unit = layout.names[index], layout.units[index]
             self.columns.append(Column(index + 1, column, name, unit, rate, is_text[index]))
@@ -97,7 +98,7 @@ class DelimitedFile(RecordingFile):
         A line is joined to those that continue a quoted cell, and they are left empty.
         """
         with self.unchanged_path().open(encoding=self._encoding, newline="") as file:
-            file.read(bool(self._byte_order_mark))
+            file.read(len(self._byte_order_mark.decode(self._encoding)))
             while text := file.read(CHUNK) + file.readline():
                 has_quotes = '"' in text
                 for _ in range(MAX_LINES_IN_CELL):  # do not end inside a cell
@@ -111,22 +112,23 @@ class DelimitedFile(RecordingFile):
 
     def _read_values(self, layout: Layout, is_text: list[bool]) -> Floats:
         """Parse the samples in blocks, and ask the layout about each line that is not as usual."""
-        body = layout.lines.filled[layout.lines.filled >= layout.start]
+        lines = layout.lines
+        body = lines.filled[lines.filled >= layout.start]
         require_within_limits(self.path, len(body), len(is_text))
         values = np.full((len(is_text), len(body)), np.nan)
         is_sample = np.ones(len(body), bool)
         parsed = [index for index, flag in enumerate(is_text) if not flag]
-        for block in blocks(len(body), len(values), CELLS_AT_ONCE):
-            texts = layout.lines.take(body[block])
-            content = b"".join(texts)
-            if b'"' in content:  # a stray quotation mark would make pandas join lines
+        for block in blocks(len(body), int(lines.lengths[body].mean()), BYTES_AT_ONCE):
+            chosen = body[block]
+            if b'"' in (content := lines.join(chosen)):  # a stray one would make pandas join lines
+                texts = lines.take(chosen)
                 content = b"".join(t.replace(b'"', b"'") if _is_open(t) else t for t in texts)
             for index, column in zip(parsed, self._parse(content, parsed), strict=True):
                 values[index, block] = column
-            is_unusual = _count_cells(content, texts, self._delimiter) != layout.width
-            is_unusual |= np.isnan(values[layout.numeric, block]).any(axis=0)
+            widths = _count_cells(content, lines.lengths[chosen], self._delimiter)
+            is_unusual = (widths != self._width) | np.isnan(values[layout.numeric, block]).any(0)
             if layout.is_stamped and 0 not in layout.numeric:
-                is_unusual |= [not text.lstrip(b' "')[:1].isdigit() for text in texts]
+                is_unusual |= [not t.lstrip(b' "')[:1].isdigit() for t in lines.take(chosen)]
             is_unusual[-FOOTER_LINES:] = True
             for row in block.start + np.flatnonzero(is_unusual):
                 is_sample[row] = layout.holds_samples(int(body[row]), row == len(body) - 1)
@@ -135,7 +137,7 @@ class DelimitedFile(RecordingFile):
         others = [n for n in body[~is_sample] if any(layout.cells(n)) and not layout.is_comment(n)]
         if skipped := layout.skipped + others:
             named = name_runs("line", np.array(skipped) + 1)
-            self.notices.append(f"Skipped {named}, as no whole row of samples.")
+            self.notices.append(f"Skipped {named}, where there is no whole row of samples.")
         self._lines = body[is_sample]
         return values if is_sample.all() else values.compress(is_sample, axis=1)
 
@@ -198,7 +200,9 @@ class DelimitedFile(RecordingFile):
             numbers.raise_decimals(decimals, old[is_changed[block]])
         decimals += EXTRA_DECIMALS
         decimals += decimals == 3  # three could be read as a group of thousands
-        order = sorted(np.flatnonzero(has_changed), key=lambda place: channels[place].number)
+        order = sorted(
+            np.flatnonzero(has_changed).tolist(), key=lambda place: channels[place].number
+        )
         indices = [channels[place].number - 1 for place in order]
         changed, start = np.flatnonzero(is_changed), 0
         places = self._lines[rows[changed]]
@@ -230,7 +234,7 @@ class DelimitedFile(RecordingFile):
         rows: list[bytes] = []
         for place, (number, piece) in enumerate(pieces):
             line = lines[number]
-            is_plain = gap != b" " or len(line.split()) == self._width
+            is_plain = gap != b" " or not (line[:1] == gap or b"\t" in line or b"  " in line)
             if is_run and is_plain and line.count(gap) == self._width - 1 and b'"' not in line:
                 start = len(line) - len(line.split(gap, first)[-1])
                 end = len(line.rsplit(gap, after)[0] if after else line.rstrip())
@@ -250,7 +254,7 @@ class DelimitedFile(RecordingFile):
 
 def _find_encoding(path: Path) -> tuple[bytes, str]:
     """Return a file's byte-order mark, if any, and its encoding. Refuse one that is no table."""
-    content = path.read_bytes()
+    content = path.read_bytes() or b"\n"
     decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
     text = decoded.unicode_markup or ""
     if (nul := text.find("\0")) >= 0:
@@ -262,14 +266,14 @@ def _find_encoding(path: Path) -> tuple[bytes, str]:
     return mark, decoded.original_encoding or "utf-8"
 
 
-def _count_cells(content: bytes, lines: list[bytes], delimiter: str) -> Indices:
+def _count_cells(content: bytes, lengths: Indices, delimiter: str) -> Indices:
     """Count the cells in each line of `content`, without regard to quotation marks."""
     codes = np.frombuffer(content, np.uint8)
     if delimiter == " ":
         is_break = np.r_[(codes[1:] <= 32) & (codes[:-1] > 32), codes[-1] > 32]
     else:
         is_break = codes == ord(delimiter)
-    starts = np.cumsum([0, *map(len, lines[:-1])])
+    starts = np.cumsum(lengths) - lengths
     return np.add.reduceat(is_break.view(np.uint8), starts, dtype=np.uint16) + (delimiter != " ")
 
 

@@ -90,6 +90,8 @@ class EdfFile(RecordingFile):
             values = (_decode(self._bytes(content, signal), self._width) + offset) * gain
             unit, rate = _text(self._field(signal, "unit")), lengths[signal] / duration
             self.columns.append(Column(number, values, labels[signal], unit, rate))
+            if math.isnan(gain):
+                self.notices.append(f"The header gives signal {self.columns[-1]} no valid range.")
         if notes := [self._bytes(content, n) for n in signals if n not in self._signals]:
             self._read_annotations(notes, duration, content[192:197].endswith(b"+D"))
 

@@ -45,15 +45,16 @@ class Lines:
     """Lines in one buffer, which unlike a list gives its memory back. `filled` are not blank."""
 
     def __init__(self, path: Path, chunks: Iterable[list[bytes]]):
-        content, lengths, is_blank = io.BytesIO(), [0], list[bool]()
+        content, lengths, is_blank = io.BytesIO(), [np.zeros(1, int)], bytearray()
         for lines in chunks:
-            content.writelines(lines)
-            lengths += map(len, lines)
-            is_blank += map(bytes.isspace, lines)
+            content.write(b"".join(lines))
+            lengths.append(np.fromiter(map(len, lines), int, len(lines)))
+            is_blank.extend(map(bytes.isspace, lines))
             if len(is_blank) > MAX_LINES:
                 raise InputError(f"{path} is over the limit of {MAX_LINES:,} lines. Use a part.")
-        self._content, self._starts = content.getvalue(), np.cumsum(lengths)
-        self.filled = np.flatnonzero(np.diff(self._starts) * np.logical_not(is_blank))
+        self._content, self._starts = content.getvalue(), np.concatenate(lengths).cumsum()
+        self.lengths = np.diff(self._starts)
+        self.filled = np.flatnonzero((self.lengths > 0) & ~np.frombuffer(is_blank, bool))
 
     def __getitem__(self, line: int) -> bytes:
         return self._content[self._starts[line] : self._starts[line + 1]]
@@ -62,10 +63,15 @@ class Lines:
         ends = zip(self._starts[lines].tolist(), self._starts[lines + 1].tolist(), strict=True)
         return [self._content[start:end] for start, end in ends]
 
+    def join(self, lines: Indices) -> bytes:
+        if len(lines) and lines[-1] - lines[0] == len(lines) - 1:
+            return self._content[self._starts[lines[0]] : self._starts[lines[-1] + 1]]
+        return b"".join(self.take(lines))
+
     def having(self, mark: str, count: int = 1) -> Iterator[int]:
         """Yield the lines that have a mark at least `count` times."""
-        lines = self.filled.tolist() if mark.encode() in self._content else []
-        return (line for line in lines if self[line].count(mark.encode()) >= count)
+        lines = self.filled if mark.encode() in self._content else []
+        return (int(line) for line in lines if self[line].count(mark.encode()) >= count)
 
 
 class Layout:
@@ -89,7 +95,7 @@ class Layout:
         self.units = [unit_in_name(name) for name in self.names]
         notes = [line for line in above if line != self.header and not self.is_comment(line)]
         for row in filter(self._are_units, map(self._head.__getitem__, notes)):
-            self.units = [printable(cell.strip("()[]*-")) for cell in _padded(row, len(names))]
+            self.units = [printable(cell.strip("'()[]*-")) for cell in _padded(row, len(names))]
         self.skipped = [line for line in notes if any(map(DIGIT.match, self.cells(line)))]
         bare = [line for line in self.skipped if not any(map(is_word, self.cells(line)))]
         if len(bare) > MAX_SETTINGS:
@@ -126,9 +132,11 @@ class Layout:
         self._is_quoted = all(re.match(rf'{QUOTED}[^"]+\d', texts[n]) for n in full)
         # Whether the first column holds times or counts, so that a word there labels a note.
         is_dated = 2 * sum(row[0][:1].isdigit() for row in self.examples) > len(full)
-        steps = np.diff([_value(row[0]) for row in self.examples])
-        rises = np.sum(steps > 0) > max(1, 4 * np.sum(steps < 0))
-        self.is_stamped = bool(rises) if 0 in self.numeric else is_dated
+        self.is_stamped = self._rises(0) if 0 in self.numeric else is_dated
+
+    def _rises(self, index: int) -> bool:
+        steps = np.diff([_value(row[index]) for row in self.examples])
+        return bool(np.sum(steps > 0) > max(1, 4 * int(np.sum(steps < 0))))
 
     def is_comment(self, line: int) -> bool:
         """Whether a line is a comment, and not a row whose label begins with a sign like #."""
@@ -161,9 +169,11 @@ class Layout:
         numbers = [cell for cell in held if is_number(cell)]
         if self._is_note(line) or len(held) < len(self.numeric) or not any(cells[1:] or cells):
             return False
-        if any(map(is_word, held)):  # a setting such as "Rate,250", or names such as "A1,A2,3"
-            return 2 * len(numbers) > len(held) or not "".join(numbers).isdigit()
-        return bool(numbers) and (is_number(held[0]) or not self.is_stamped)
+        # Whole numbers beside words or under no time are names or settings: "A1,A2,3" or ",0,1,2".
+        if any(map(is_word, held)) or (self.is_stamped and not cells[0]):
+            is_most = 2 * len(numbers) > len(held) and bool(cells[0])
+            return is_most or not all(map(str.isdigit, numbers))
+        return bool(numbers)
 
     def _find_start(self) -> tuple[int, bool]:
         """Find the first samples, and whether a header of numbers is just above them."""
@@ -222,9 +232,10 @@ class Layout:
         labels = [row[0] for row in self.examples]
         if self.delimiter == " " and self.is_stamped and self.numeric[0] > 1:
             return True
-        is_counter = self.is_stamped and labels[0] == "1"
+        is_counter = self.is_stamped and "".join(labels).isdigit()
         is_text = 0 not in self.numeric and len(set(labels)) == len(labels)
-        return self._is_quoted or ((is_counter or is_text) and not CLOCK_NAME.fullmatch(first_name))
+        is_named = CLOCK_NAME.fullmatch(first_name) and not self._rises(1)
+        return self._is_quoted or ((is_counter or is_text) and not is_named)
 
     def _has_room_for(self, names: list[str]) -> bool:
         """Whether there is a column for each name. Rows with no event may leave off the last."""
@@ -306,7 +317,7 @@ class Layout:
         is_open = not self.lines[line].endswith((b"\n", b"\r"))
         if is_last and (not rest or (is_open and rest in ([""], ["-"]))):  # the line was cut off
             return False
-        if not rest or (len(cells) > self.width and any(map(is_number, rest[1:]))):
+        if not rest or (len(cells) > len(self.names) and any(map(is_number, rest[1:]))):
             raise self._wrong_width(line)
         return True
 

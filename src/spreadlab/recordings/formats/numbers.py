@@ -108,7 +108,7 @@ def find_notations(
             marks = [other if index in unsure else known for index, known in enumerate(marks)]
             notices.append(f"Read numbers like 1{mark}040 as thousands, like 1040.")
 
-    seen = {mark for index in numeric if (mark := marks[index])}
+    seen = set(filter(None, (marks[index] for index in numeric)))
     if len(seen) == 1 and not is_bare[usual := min(seen)]:
         fallback = Notation(usual, OTHER_MARK[usual])
     elif seen or is_bare["."]:
