@@ -70,8 +70,8 @@ class Lines:
 
     def having(self, mark: str, count: int = 1) -> Iterator[int]:
         """Yield the lines that have a mark at least `count` times."""
-        lines = self.filled if mark.encode() in self._content else []
-        return (int(line) for line in lines if self[line].count(mark.encode()) >= count)
+        lines = map(int, self.filled if mark.encode() in self._content else self.filled[:0])
+        return (line for line in lines if self[line].count(mark.encode()) >= count)
 
 
 class Layout:
