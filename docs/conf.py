@@ -25,10 +25,10 @@ from spreadlab.training.devices import CPU
 
 # The sidebar. A page that is missing from it fails the build.
 NAVIGATION = {
-    "Start here": ["docs/tutorials"],
+    "Start here": ["docs/installing", "docs/tutorials"],
     "The δ-VAE": ["docs/experiments", "docs/own-images", "docs/best", "docs/data"],
-    "Spread divergences": ["docs/mathematics", "docs/library"],
-    "ICA": ["docs/recordings", "docs/spread-ica", "docs/ica"],
+    "Spread divergences": ["docs/library", "docs/mathematics"],
+    "ICA": ["docs/recordings", "docs/recording-formats", "docs/spread-ica", "docs/ica"],
     "α-VIMCO": ["docs/alpha-vimco", "docs/estimators"],
     "Running experiments": [
         "docs/runs",

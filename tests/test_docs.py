@@ -3,35 +3,44 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+import spreadlab
 from spreadlab.runs.building import build
 from spreadlab.runs.config import compose, searching
-from spreadlab.runs.train import plan_job
+from spreadlab.runs.train import plan_job, train
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")]
 PAGES += sorted(ROOT.glob("docs/*.md"))
 
 
-def run_example(page):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+def run_example(page, index=0):
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[index]
     names = {}
     exec(example, names)
     return names
 
 
 def test_the_example_of_a_training_loop():
-    names = run_example("api.md")
-    assert names["networks"].sample(10).mean().item() == pytest.approx(0.5, abs=0.05)
+    """Untrained networks draw images with a mean of ½."""
+    names = run_example("api.md", 0)
+    assert names["networks"].sample(100).mean().item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_the_example_of_a_table_has_its_columns_spread_and_correlation():
+    names = run_example("api.md", 1)
+    found, expected = names["rows"].T.cov(), names["table"].T.cov()
+    torch.testing.assert_close(found, expected, atol=0.15, rtol=0)
 
 
 def test_the_example_of_ones_own_trainer():
     assert run_example("lightning.md")["samples"].mean().item() == pytest.approx(0.25, abs=0.03)
 
 
-def test_the_example_of_ones_own_network_and_experiment(tmp_path, monkeypatch):
+def test_the_examples_of_ones_own_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     page = (ROOT / "docs" / "own-parts.md").read_text()
     for name, content in re.findall(r"`(mine/\S+)`:\n\n```\w+\n(.*?)```", page, re.S):
@@ -40,6 +49,10 @@ def test_the_example_of_ones_own_network_and_experiment(tmp_path, monkeypatch):
     with searching("mine"):
         assert compose(["experiment=wide_laplace", "scale=small"]).model.width == 800
         cfg = compose(["experiment=mnist_laplace", "scale=demo", "model=shallow"])
+        own = "data=discs objective=beta schedule.steps_per_epoch=3 objective.beta=0"
+        run = train(compose(["experiment=mnist_laplace", "scale=demo", *own.split()]))
+    assert spreadlab.load(run.folder).sample(2).shape == (2, 1, 16, 16)
+    assert run.metric("train_kl") == 0
     assert build(cfg.model).sample(2).shape == (2, 1, 28, 28)
 
 
@@ -76,3 +89,12 @@ def test_each_public_package_has_a_page_in_the_reference():
     files = package.glob("*/__init__.py")
     public = {f"spreadlab.{file.parent.name}" for file in files if "__all__" in file.read_text()}
     assert public - {page.stem for page in ROOT.glob("docs/reference/*.rst")} == set()
+
+
+def test_the_example_of_taking_a_model_away():
+    run = spreadlab.load(ROOT / "tests/runs/d37e33f/delta_vae/finished")
+    names = {"run": run}
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/runs.md").read_text(), re.S)[1], names)
+    noise = names["noise"][:3]
+    exported = torch.export.load("generator.pt2").module()
+    torch.testing.assert_close(exported(noise), spreadlab.load("my_model").generator()(noise))

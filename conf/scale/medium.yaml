@@ -1,2 +1,2 @@
 # @package _global_
-# The papers' networks and batch sizes for fewer steps, sized for five minutes on one H100.
+# The papers' networks and batch sizes for fewer steps, sized for minutes on one H100.
