@@ -37,3 +37,15 @@ def test_a_zero_gradient_moves_nothing():
     weights.grad = torch.zeros(16, 16)
     Muon([weights]).step()
     assert (weights == 1).all()
+
+
+@pytest.mark.parametrize("rank", [4, 64])
+def test_in_bfloat16_the_step_is_nearly_the_same(rank):
+    gradient = torch.randn(64, rank) * torch.logspace(0, -2, rank) @ torch.randn(rank, 300)
+    steps = []
+    for dtype in (None, torch.bfloat16):
+        weights = nn.Parameter(torch.zeros(64, 300))
+        weights.grad = gradient
+        Muon([weights], product_dtype=dtype).step()
+        steps.append(weights.detach().flatten())
+    assert torch.cosine_similarity(*steps, dim=0) > 0.98 and not torch.equal(*steps)

@@ -64,3 +64,30 @@ def with_same_draws(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tens
 def default_generator(device: torch.device) -> torch.Generator:
     on_gpu = device.type == "cuda"
     return torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+
+
+class MixedPrecision(nn.Module):
+    """A module that passes its layers to `_run`, so that they can compute in a lower precision."""
+
+    _compute_dtype = torch.float32
+
+    @contextmanager
+    def computing_in(self, dtype: torch.dtype) -> Iterator[None]:
+        """Return a context in which the layers, and nothing else, run in a lower precision.
+
+        The sigmoid and the loss stay in float32: in bfloat16, sigmoid(7) is 1 and sums are coarse.
+
+        Arguments:
+            dtype: The precision of the layers, such as `torch.bfloat16`.
+        """
+        previous, self._compute_dtype = self._compute_dtype, dtype
+        try:
+            yield
+        finally:
+            self._compute_dtype = previous
+
+    def _run(self, network: nn.Module, inputs: Tensor) -> Tensor:
+        if self._compute_dtype == torch.float32:
+            return network(inputs)
+        with torch.autocast(inputs.device.type, self._compute_dtype):
+            return network(inputs).float()

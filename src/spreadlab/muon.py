@@ -1,7 +1,7 @@
 """Muon: an optimiser that moves a weight matrix about equally far in every direction.
 
-PyTorch's own Muon is not used, because it takes no convolution kernels and works in bfloat16, which
-most CPUs emulate slowly.
+PyTorch's own Muon is not used, because it takes no convolution kernels, and always works in
+bfloat16, which most CPUs emulate slowly.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ __all__ = ["Muon"]
 QUINTIC = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 3
 # A layer with fewer inputs or outputs than this reads or writes pixels, so it gets Adam.
-LEAST_SIDE = 16
+MIN_SIDE = 16
 
 
 class Muon(torch.optim.Adam):
@@ -34,6 +34,7 @@ class Muon(torch.optim.Adam):
         eps: As in `torch.optim.Adam`.
         capturable: As in `torch.optim.Adam`.
         fused: As in `torch.optim.Adam`.
+        product_dtype: A lower precision in which to orthogonalise. A run gives it its own.
 
     Reference:
         Jordan et al. (2024), Muon: an optimizer for hidden layers in neural networks.
@@ -55,11 +56,12 @@ class Muon(torch.optim.Adam):
         eps: float = 1e-8,
         capturable: bool = False,
         fused: bool | None = None,
+        product_dtype: torch.dtype | None = None,
     ):
         if not matrix_rate > 0:
             raise ValueError(f"matrix_rate is {matrix_rate}, and must be above 0")
         super().__init__(params, lr, betas, eps, capturable=capturable, fused=fused)
-        self.matrix_rate = matrix_rate
+        self.matrix_rate, self.product_dtype = matrix_rate, product_dtype
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -76,7 +78,7 @@ class Muon(torch.optim.Adam):
         hidden_from_adam = {}
         for group in self.param_groups:
             for weights in group["params"]:
-                if weights.grad is not None and min((*weights.shape, 0, 0)[:2]) >= LEAST_SIDE:
+                if weights.grad is not None and min((*weights.shape, 0, 0)[:2]) >= MIN_SIDE:
                     self._move(weights, group["lr"], group["betas"][0])
                     hidden_from_adam[weights], weights.grad = weights.grad, None
         super().step()
@@ -89,7 +91,7 @@ class Muon(torch.optim.Adam):
             state.update(step=torch.zeros(()), momentum=torch.zeros_like(weights))
         ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 1 - beta), beta)
         # The order of the columns does not matter, and this one copies no channels-last kernel.
-        direction = orthogonalised(ahead.movedim(1, -1).flatten(1))
+        direction = orthogonalised(ahead.movedim(1, -1).flatten(1).to(self.product_dtype)).to(ahead)
         size = self.matrix_rate * direction.numel() ** 0.5 / direction.norm().clamp(min=1e-30)
         in_that_order = weights.movedim(1, -1)
         in_that_order.addcmul_(direction.view(in_that_order.shape), -rate * size)

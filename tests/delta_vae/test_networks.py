@@ -88,3 +88,11 @@ def test_bfloat16_reaches_the_layers_but_not_the_sigmoid_or_the_loss():
         assert {term.dtype for term in vae(torch.rand(3, 1, 4, 4))} == {torch.float32}
     model.sample(1)
     assert (set(seen[:-1]), seen[-1]) == ({torch.bfloat16}, torch.float32)
+
+
+def test_the_last_layer_by_blocks_is_the_same_function():
+    layer = ConvAutoencoder((3, 16, 32), width=4).decoder[-1].double()
+    features = torch.randn(2, 4, 16, 32).double()
+    outputs = layer(features), layer.by_blocks(features)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), layer.weight) for y in outputs))

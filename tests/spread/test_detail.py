@@ -62,3 +62,13 @@ def test_a_flat_image_has_a_finite_gradient():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         DetailMap((1, 28, 28), **settings)
+
+
+@pytest.mark.parametrize("window", [2, 4, 6, 8])
+def test_a_contrast_is_the_mean_step_in_its_window(window):
+    image = np.random.RandomState(0).rand(12, 16)
+    steps = np.hypot(np.diff(image, axis=1, append=image[:, -1:]), 1 / 255)
+    cells, size = steps.reshape(6, 2, 8, 2).mean(axis=(1, 3)), window // 2
+    expected = scipy.ndimage.uniform_filter(cells, size, mode="nearest", origin=size % 2 - 1)
+    mapped = DetailMap((1, 12, 16), 0, [3], window)(torch.from_numpy(image)[None, None])
+    np.testing.assert_allclose(mapped[0, 1, ::2, ::2], 3 * expected, rtol=1e-6)

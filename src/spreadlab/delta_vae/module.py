@@ -224,9 +224,9 @@ class DeltaVAEModule(TrainingModule):
         return self._turns.phases_in(self.current_epoch - self._inherited("epochs"))
 
     def _update(self, phase: Phase, images: Tensor) -> Tensor:
-        vae, spreads_turn = self.vae, phase is Phase.SPREAD
+        vae, dtype, spreads_turn = self.vae, self.layer_dtype, phase is Phase.SPREAD
         with frozen(*([vae.model] if spreads_turn else self._learned_spread)):
-            with vae.model.computing_in(self.layer_dtype):
+            with vae.model.computing_in(dtype), vae.map.computing_in(dtype):
                 loss, measurements, decoded = self._measure(images)
             self.descend(-loss if spreads_turn else loss, self.optimisers[spreads_turn])
         if not vae.map.own_objective:
@@ -234,7 +234,8 @@ class DeltaVAEModule(TrainingModule):
         if spreads_turn:  # the map learns from its own objective alone
             vae.map.zero_grad()
             return pad(measurements, (0, 1))
-        bound = vae.map.own_bound(images, decoded, vae.noise)
+        with vae.map.computing_in(dtype):
+            bound = vae.map.own_bound(images, decoded, vae.noise)
         self.descend(-bound, self.optimisers[-1])
         return torch.cat([measurements, bound.detach()[None]])
 

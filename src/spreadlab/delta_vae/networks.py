@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad, pixel_shuffle
 
 from spreadlab.batches import InputSpec
 from spreadlab.errors import InputError, require_choice, require_count
-from spreadlab.modes import evaluating, measuring
+from spreadlab.modes import MixedPrecision, evaluating, measuring
 from spreadlab.parts import Part
 
 SAMPLING_BATCH_SIZE = 100
@@ -24,7 +24,7 @@ def prior_codes(n: int, latent_dim: int, seed: int) -> Tensor:
     return torch.from_numpy(np.random.RandomState(seed).randn(n, latent_dim))
 
 
-class Autoencoder(Part, nn.Module):
+class Autoencoder(Part, MixedPrecision):
     """A Gaussian encoder q(z|y) and a deterministic decoder g(z), with the prior N(0, I).
 
     This is the base class of a δ-VAE's networks. Subclass it to use your own layers.
@@ -62,7 +62,6 @@ class Autoencoder(Part, nn.Module):
         if features is not None:
             self.encoder.append(VARIANCE_HEADS[encoder_variance](features, 2 * latent_dim))
         self.decoder = decoder
-        self._compute_dtype = torch.float32
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Run the encoder on its input as given. `DeltaVAE.posterior` applies the spread first.
@@ -139,27 +138,6 @@ class Autoencoder(Part, nn.Module):
             with evaluating(self):
                 images = self.decode(batch.to(parameter))
             yield images.cpu()
-
-    @contextmanager
-    def computing_in(self, dtype: torch.dtype) -> Iterator[None]:
-        """Return a context in which the layers, and nothing else, run in a lower precision.
-
-        The sigmoid and the loss stay in float32: in bfloat16, sigmoid(7) is 1 and sums are coarse.
-
-        Arguments:
-            dtype: The precision of the layers, such as `torch.bfloat16`.
-        """
-        previous, self._compute_dtype = self._compute_dtype, dtype
-        try:
-            yield
-        finally:
-            self._compute_dtype = previous
-
-    def _run(self, network: nn.Module, inputs: Tensor) -> Tensor:
-        if self._compute_dtype == torch.float32:
-            return network(inputs)
-        with torch.autocast(inputs.device.type, self._compute_dtype):
-            return network(inputs).float()
 
 
 class MLPAutoencoder(Autoencoder):
@@ -264,7 +242,7 @@ class ConvAutoencoder(Autoencoder):
                 nn.ConvTranspose2d(inputs, outputs, 5, 2, 2, 1, bias=False), outputs
             )
         # At stride 1, a deconvolution is a convolution with the kernel flipped.
-        layers.append(nn.Conv2d(upward[-1], channels, 5, padding=2))
+        layers.append(ToPixels(upward[-1], channels, 5, padding=2))
 
         features = widths[-1] * (rows // 16) * (columns // 16)
         super().__init__(trunk, features, layers, latent_dim, encoder_variance)
@@ -273,6 +251,21 @@ class ConvAutoencoder(Autoencoder):
 
 def normalised(layer: nn.Module, channels: int) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+
+
+class ToPixels(nn.Conv2d):
+    """A convolution to an image's few channels, which would leave most of a GPU's cores idle."""
+
+    bias: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.by_blocks(features) if features.is_cuda else super().forward(features)
+
+    def by_blocks(self, features: Tensor) -> Tensor:
+        """Compute the same by a strided layer, with each 4 × 4 block's pixels as its channels."""
+        shifted = [pad(self.weight, (x, 3 - x, y, 3 - y)) for y in range(4) for x in range(4)]
+        blocks = conv2d(features, torch.stack(shifted, 1).flatten(0, 1), None, 4, self.padding)
+        return pixel_shuffle(blocks, 4) + self.bias[:, None, None]
 
 
 class ToChannelsLast(nn.Module):

@@ -11,8 +11,8 @@ from torch.nn.functional import conv2d, conv_transpose2d, pixel_shuffle
 from spreadlab.delta_vae.networks import Autoencoder, ToChannelsLast, normalised
 from spreadlab.errors import ArgumentError, InputError, require_choice, require_count
 
-LEAST_SIDE = 4
-MOST_WIDENING = 8
+MIN_SIDE = 4
+MAX_WIDENING = 8
 UPSAMPLINGS = ("transposed", "nearest")
 
 
@@ -53,11 +53,11 @@ class ResidualAutoencoder(Autoencoder):
         _require_sizes(width, encoder_width, blocks)
         channels, rows, columns = image_shape
         halvings = 0
-        while rows % 2 == columns % 2 == 0 and min(rows, columns) >= 2 * LEAST_SIDE:
+        while rows % 2 == columns % 2 == 0 and min(rows, columns) >= 2 * MIN_SIDE:
             rows, columns, halvings = rows // 2, columns // 2, halvings + 1
         if not halvings:
             raise InputError(
-                f"ResidualAutoencoder needs even image sides of at least {2 * LEAST_SIDE}, not "
+                f"ResidualAutoencoder needs even image sides of at least {2 * MIN_SIDE}, not "
                 f"{rows}x{columns}. Use MLPAutoencoder (model=mlp)."
             )
         down, up = _widths(encoder_width, halvings), _widths(width, halvings)[::-1]
@@ -125,7 +125,7 @@ def _require_sizes(width: int, encoder_width: int, blocks: int) -> None:
 
 
 def _widths(first: int, count: int) -> list[int]:
-    return [first * min(2**level, MOST_WIDENING) for level in range(count)]
+    return [first * min(2**level, MAX_WIDENING) for level in range(count)]
 
 
 def _downward(channels: int, widths: Sequence[int]) -> nn.Sequential:
@@ -204,8 +204,9 @@ class UpsampleToImage(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
         kernel = _summed(self.weight, self.pairs)
         phases = [kernel[..., row::2, column::2] for row in (1, 0) for column in (1, 0)]
-        bias = self.bias[:, None].expand(-1, 4).flatten()
-        return pixel_shuffle(conv2d(features, torch.stack(phases, 1).flatten(0, 1), bias, 1, 1), 2)
+        # The bias comes last, because Inductor in PyTorch 2.11 cannot convolve with a repeated one.
+        outputs = conv2d(features, torch.stack(phases, 1).flatten(0, 1), padding=1)
+        return pixel_shuffle(outputs, 2) + self.bias[:, None, None]
 
 
 def _pairs_of_taps(size: int) -> Tensor:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad, pixel_shuffle
 
 from spreadlab.errors import ArgumentError, require_count, require_non_negative
 from spreadlab.spread.maps import InjectiveMap
 
-LEAST_STEP = 1 / 255  # smooths the kink of |step| at 0, over the size of one grey level
+MIN_STEP = 1 / 255  # smooths the kink of |step| at 0, over the size of one grey level
 
 
 class DetailMap(InjectiveMap):
@@ -63,10 +63,13 @@ class DetailMap(InjectiveMap):
             )
         self.sharpening = float(sharpening)
         self.contrast = [float(weight) for weight in contrast]
-        self.window = window
         taps = torch.tensor([0.25, 0.5, 0.25])
         self.register_buffer(
             "kernel", taps.outer(taps).repeat(self.channels, 1, 1, 1), persistent=False
+        )
+        self._windows = nn.ModuleList(
+            _WindowMeans(rows >> octave, columns >> octave, window)
+            for octave in range(len(contrast))
         )
 
     def forward(self, points: Tensor) -> Tensor:
@@ -82,7 +85,7 @@ class DetailMap(InjectiveMap):
         brightness = points.mean(dim=1, keepdim=True)
         for octave, weight in enumerate(self.contrast):
             brightness = avg_pool2d(brightness, 2) if octave else brightness
-            contrast = weight * _local_contrast(brightness, self.window)
+            contrast = weight * _local_contrast(brightness, self._windows[octave])
             parts.append(interpolate(contrast, scale_factor=2**octave) if octave else contrast)
         return torch.cat(parts, dim=1)
 
@@ -111,7 +114,7 @@ class DetailMap(InjectiveMap):
         return conv2d(padded, self.kernel.to(images.dtype), groups=self.channels)
 
 
-def _local_contrast(brightness: Tensor, window: int) -> Tensor:
+def _local_contrast(brightness: Tensor, window_means: nn.Module) -> Tensor:
     """Measure the contrast of `brightness`, (N, 1, H, W), in a tensor of the same shape.
 
     The four pixels of each 2 × 2 cell hold the four directions, for the window around that cell.
@@ -119,8 +122,23 @@ def _local_contrast(brightness: Tensor, window: int) -> Tensor:
     padded = pad(brightness, (0, 1, 0, 1), mode="replicate")
     right, below, across = padded[..., :-1, 1:], padded[..., 1:, :-1], padded[..., 1:, 1:]
     steps = [right - brightness, below - brightness, across - brightness, below - right]
-    sizes = (torch.cat(steps, dim=1).square() + LEAST_STEP**2).sqrt()
-    cells = avg_pool2d(sizes, 2)
-    side = window // 2
-    margins = 2 * ((side - 1) // 2, side // 2)
-    return pixel_shuffle(avg_pool2d(pad(cells, margins, mode="replicate"), side, stride=1), 2)
+    sizes = (torch.cat(steps, dim=1).square() + MIN_STEP**2).sqrt()
+    return pixel_shuffle(window_means(sizes), 2)
+
+
+class _WindowMeans(nn.Module):
+    """Averages a window around each 2 × 2 cell. Two matrix products are faster than pooling."""
+
+    down: Tensor
+    across: Tensor
+
+    def __init__(self, rows: int, columns: int, window: int):
+        super().__init__()
+        offsets = torch.arange(window // 2)[:, None] - (window // 2 - 1) // 2
+        for name, cells in {"down": rows // 2, "across": columns // 2}.items():
+            pairs = torch.eye(cells).repeat_interleave(2, dim=1) / 2
+            neighbours = (torch.arange(cells) + offsets).clamp(0, cells - 1)  # the border repeats
+            self.register_buffer(name, pairs[neighbours].mean(dim=0), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.down.to(images.dtype) @ (images @ self.across.to(images.dtype).T)

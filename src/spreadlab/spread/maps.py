@@ -15,6 +15,7 @@ from spreadlab.errors import (
     require_count,
     require_positive,
 )
+from spreadlab.modes import MixedPrecision
 from spreadlab.parts import Part
 from spreadlab.spread.lipschitz import KERNEL_NORMS, KernelNorm
 from spreadlab.spread.noise import Noise
@@ -22,7 +23,7 @@ from spreadlab.spread.noise import Noise
 KERNEL_SIZE = 3
 
 
-class InjectiveMap(Part, nn.Module, ABC):
+class InjectiveMap(Part, MixedPrecision, ABC):
     """The base class of the one-to-one maps f that are applied before the noise.
 
     A subclass defines `forward` and `inverse`. `forward` takes a batch (N, C, H, W), and returns

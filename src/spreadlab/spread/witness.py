@@ -18,7 +18,7 @@ from spreadlab.spread.maps import InjectiveMap
 from spreadlab.spread.noise import Noise
 
 LEAK = 0.2
-MOST_WIDENING = 8
+MAX_WIDENING = 8
 FIRST_SCALE = 1e-3  # so that the channel fades in
 BALANCING_IMAGES = 4
 BALANCING_RATE = 0.1  # the share of log μ's error that one step removes
@@ -82,7 +82,7 @@ class WitnessMap(InjectiveMap):
             )
         self.strength, self.sigma, self.learning_rate = strength, sigma, learning_rate
         self.detail = DetailMap(shape, sharpening, contrast)
-        widths = [width * min(2**level, MOST_WIDENING) for level in range(depth)]
+        widths = [width * min(2**level, MAX_WIDENING) for level in range(depth)]
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise([channels, *widths]):
             layer = nn.Conv2d(inputs, outputs, 4, 2, 1)
@@ -101,7 +101,7 @@ class WitnessMap(InjectiveMap):
         Returns:
             The log-odds that each patch is real, (N, 1, H′, W′). Each strided layer halves H and W.
         """
-        return self.layers(2 * images - 1)
+        return self._run(self.layers, 2 * images - 1)
 
     def forward(self, points: Tensor) -> Tensor:
         """Apply the map.

@@ -96,7 +96,11 @@ class CapturedStep:
 
 
 def make_optimiser(
-    factory: OptimiserFactory, parameters: list[nn.Parameter], rate: float, fused: bool = True
+    factory: OptimiserFactory,
+    parameters: list[nn.Parameter],
+    rate: float,
+    fused: bool,
+    dtype: torch.dtype,
 ) -> Optimizer:
     """Build an optimiser, fused and capturable where possible.
 
@@ -106,6 +110,8 @@ def make_optimiser(
     options: dict[str, object] = {"lr": rate}
     if fused and "fused" in takes and takes["fused"].default is None:
         options["fused"] = True
+    if "product_dtype" in takes and dtype != torch.float32:
+        options["product_dtype"] = dtype
     if parameters[0].is_cuda and can_be_captured(factory):
         options |= {"lr": torch.tensor(rate, device=parameters[0].device), "capturable": True}
     return factory(parameters, **options)

@@ -215,7 +215,7 @@ class TrainingModule(Part, QuickModule, ABC):
         learning = [parameter for parameter in parameters if parameter.requires_grad]
         # A fused optimiser undoes float16's loss scaling too late for the clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
-        return make_optimiser(self.optimiser_factory, learning, rate, fused)
+        return make_optimiser(self.optimiser_factory, learning, rate, fused, self.hardware.dtype)
 
     def on_fit_start(self) -> None:
         rank, resumed, self._resumed = self.global_rank, self._resumed, {}
