@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad, pixel_shuffle
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, pixel_shuffle
 
 from spreadlab.errors import ArgumentError, require_count, require_non_negative
 from spreadlab.spread.maps import InjectiveMap
@@ -110,8 +110,13 @@ class DetailMap(InjectiveMap):
 
     def _blur(self, images: Tensor) -> Tensor:
         """Blur with the border repeated, which keeps the blur's matrix symmetric."""
-        padded = pad(images, (1, 1, 1, 1), mode="replicate")
-        return conv2d(padded, self.kernel.to(images.dtype), groups=self.channels)
+        return conv2d(_with_border(images), self.kernel.to(images.dtype), groups=self.channels)
+
+
+def _with_border(images: Tensor) -> Tensor:
+    """Repeat the outer pixels. PyTorch 2.11 cannot compile the gradient of `pad`'s way to do so."""
+    wide = torch.cat([images[..., :1], images, images[..., -1:]], dim=3)
+    return torch.cat([wide[:, :, :1], wide, wide[:, :, -1:]], dim=2)
 
 
 def _local_contrast(brightness: Tensor, window_means: nn.Module) -> Tensor:
@@ -119,7 +124,7 @@ def _local_contrast(brightness: Tensor, window_means: nn.Module) -> Tensor:
 
     The four pixels of each 2 × 2 cell hold the four directions, for the window around that cell.
     """
-    padded = pad(brightness, (0, 1, 0, 1), mode="replicate")
+    padded = _with_border(brightness)[..., 1:, 1:]
     right, below, across = padded[..., :-1, 1:], padded[..., 1:, :-1], padded[..., 1:, 1:]
     steps = [right - brightness, below - brightness, across - brightness, below - right]
     sizes = (torch.cat(steps, dim=1).square() + MIN_STEP**2).sqrt()

@@ -117,6 +117,10 @@ def fit(training: Training, cfg: Any, folder: Path, pictures: Path, logger: Logg
                 raise SpreadlabError(
                     f"The step could not be compiled ({cause}). Set trainer.compile=false."
                 ) from error
+            except (AssertionError, RuntimeError) as error:  # compiled code can fail as it runs
+                if module.hardware.compile:
+                    error.add_note("If this comes from compiling, set trainer.compile=false.")
+                raise
             checkpointer.stop_if_signalled(module.step)
         if trainer.should_stop and rank() == 0:
             log.info("Stopped early, after epoch %d.", module.epoch)
