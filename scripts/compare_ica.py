@@ -107,22 +107,24 @@ def main() -> None:
 
     if not arguments.csv.exists():
         arguments.csv.write_text("case,seed\n")
-    results = pd.read_csv(arguments.csv, index_col=["case", "seed"]).reindex(columns=list(METHODS))
-    cells = results.to_dict("index")
-    for case, seed, trial in tqdm(trials(arguments), disable=None):
-        row = cells.setdefault((case, seed), {})
-        for method in arguments.methods:
-            # AMICA takes minutes for each fit, so it has only the case that it is known for.
-            if pd.notna(row.get(method)) or (method == "amica" and case != HELD_OUT_EEG):
-                continue
-            started = time.process_time()
-            with warnings.catch_warnings(action="ignore"):
-                unmixing = METHODS[method](trial.observations, trial.components, seed)
-            if case == HELD_OUT_EEG:
-                cells.setdefault((EEG_SECONDS, seed), {})[method] = time.process_time() - started
-            row[method] = trial.score(unmixing)
-        results = pd.DataFrame.from_dict(cells, "index").reindex(columns=list(METHODS))
-        results = results.rename_axis(["case", "seed"])
+    cells = pd.read_csv(arguments.csv, index_col=["case", "seed"]).to_dict("index")
+    try:
+        for case, seed, trial in tqdm(trials(arguments), disable=None):
+            row = cells.setdefault((case, seed), {})
+            for method in arguments.methods:
+                # AMICA takes minutes for each fit, so it has only the case that it is known for.
+                if pd.notna(row.get(method)) or (method == "amica" and case != HELD_OUT_EEG):
+                    continue
+                started = time.process_time()
+                with warnings.catch_warnings(action="ignore"):
+                    unmixing = METHODS[method](trial.observations, trial.components, seed)
+                seconds = time.process_time() - started
+                row[method] = trial.score(unmixing)
+                if case == HELD_OUT_EEG:
+                    cells.setdefault((EEG_SECONDS, seed), {})[method] = seconds
+    finally:  # so that an interrupted comparison can be continued
+        results = pd.DataFrame(list(cells.values()), columns=list(METHODS))
+        results.index = pd.MultiIndex.from_tuples(list(cells), names=["case", "seed"])
         write_text(arguments.csv, results.to_csv(float_format="%.5g"))
     print_table(results)
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.signal import welch
 
 from spreadlab.recordings import picture as source_picture
 from spreadlab.recordings.formats import Column
@@ -21,6 +22,14 @@ def test_a_row_names_the_hum_and_its_channels(rate):
     assert texts[2].startswith("peak at 50")
     assert texts[3] == "most in Fp2, Cz"
     assert figure.axes[0].get_xlim() == (0, 16)
+
+
+def test_the_spectrum_is_welchs():
+    trace = np.random.default_rng(0).normal(size=4096).cumsum()
+    [line] = draw_sources([summary(1, trace)], ["Fp1", "Fp2", "Cz"], 250).axes[2].lines
+    frequencies, power = welch(trace, 250, nperseg=256)
+    np.testing.assert_allclose(line.get_xdata(), frequencies)
+    assert np.corrcoef(line.get_ydata()[1:-1], np.log(power[1:-1]))[0, 1] > 0.999999
 
 
 def test_every_source_is_drawn_however_short_or_flat(monkeypatch, tmp_path):

@@ -4,13 +4,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
-from scipy import signal
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+from scipy import fft, signal
 
 from spreadlab.files import write_figure
 from spreadlab.ica import Matrix
@@ -20,15 +24,16 @@ from spreadlab.recordings.separation import Separation
 
 SOURCES_IN_A_PICTURE = 64
 ROWS_BETWEEN_AXES = 8
-TRACE_POINTS = 1000
+TRACE_POINTS = 500
 CLOSE_UP_SECONDS = 3
 DECIBELS = 70
 PEAK_DECIBELS = 7
 LINEAR_SPECTRUM = 600  # Hz: at higher rates, a linear axis hides the frequencies that matter
 MAX_TICKS = 32
 LONGEST_LABEL = 12
+GAP = 0.06  # of a row's height, above and below its plot
 # In inches.
-WIDTH, ROW, AXIS, TITLE, GAP = 18.0, 0.85, 0.6, 0.45, 0.1
+WIDTH, ROW, AXIS, TITLE = 18.0, 0.85, 0.6, 0.45
 PANELS = {"trace": (1.45, 4.3), "close_up": (5.95, 4.3), "spectrum": (10.45, 2.5)}
 PANELS |= {"density": (13.15, 1.4), "weights": (14.75, 3.1)}
 
@@ -52,6 +57,31 @@ class SourceSummary:
     def share(self) -> float:
         """The share of a channel's variance that the source explains, on average."""
         return float(np.square(self.weights).mean())
+
+
+class Cell(NamedTuple):
+    """One source's band of a panel, from `bottom` to `bottom` + 1."""
+
+    axis: Axes
+    bottom: int
+    colour: str
+
+    def heights(self, values: ArrayLike, low: float, high: float) -> Matrix:
+        """Place values in the band, so that `low` and `high` are just inside its edges."""
+        shares = (np.clip(np.asarray(values), low, high) - low) / ((high - low) or 1)
+        return self.bottom + GAP + (1 - 2 * GAP) * shares
+
+    def fill(self, x: Matrix, y: Matrix, **style: Any) -> None:
+        # `Axes.fill` would walk the outline in Python, to find limits that are set anyway.
+        self.axis.add_artist(Polygon(np.c_[x, y], **{"color": self.colour} | style))
+
+    def write(self, x: float, y: float, text: str, **style: Any) -> None:
+        # It may hold the user's own names, in which $ must not begin a formula.
+        transform = self.axis.get_yaxis_transform()
+        self.axis.text(x, self.bottom + y, text, transform=transform, parse_math=False, **style)
+
+    def write_in_corner(self, text: str) -> None:
+        self.write(0.99, 0.94, text, fontsize=7.5, ha="right", va="top")
 
 
 def summarise(
@@ -94,9 +124,13 @@ def save_sources(
 
 
 def draw_sources(sources: Sequence[SourceSummary], labels: list[str], rate: float | None) -> Figure:
-    """Draw a row for each source. Axes are placed by hand: a layout engine would take a minute."""
-    blocks = -(-len(sources) // ROWS_BETWEEN_AXES)
-    height = len(sources) * ROW + blocks * (TITLE + AXIS)
+    """Draw a row for each source.
+
+    Axes are slow to make, and slower to lay out. So they are placed by hand, and a block of rows
+    shares one for each panel.
+    """
+    firsts = range(0, len(sources), ROWS_BETWEEN_AXES)
+    top = height = len(sources) * ROW + len(firsts) * (TITLE + AXIS)
     figure = Figure(figsize=(WIDTH, height))
     time, frequency = ("s", "Hz") if rate else ("samples", "cycles per sample")
     titles = {
@@ -106,26 +140,28 @@ def draw_sources(sources: Sequence[SourceSummary], labels: list[str], rate: floa
         "density": "Log density (SD)",
         "weights": "Weight in each channel",
     }
-    for row, source in enumerate(sources):
-        block, place = divmod(row, ROWS_BETWEEN_AXES)
-        bottom = height - (row + 1) * ROW - block * (TITLE + AXIS) - TITLE
-        has_ticks = place == ROWS_BETWEEN_AXES - 1 or source is sources[-1]
-        axes = {}
+    for first in firsts:
+        block, axes = sources[first : first + ROWS_BETWEEN_AXES], {}
+        size = len(block) * ROW
         for name, (left, width) in PANELS.items():
-            box = (left / WIDTH, bottom / height, width / WIDTH, (ROW - GAP) / height)
-            axes[name] = axis = figure.add_axes(box, yticks=[])
+            box = (left / WIDTH, (top - TITLE - size) / height, width / WIDTH, size / height)
+            axes[name] = axis = figure.add_axes(box, ylim=(-len(block), 0))
             axis.spines[:].set_color("0.8")
-            axis.tick_params(labelsize=8, labelbottom=has_ticks, color="0.6", length=2)
+            axis.hlines(-np.arange(len(block)), 0, 1, "0.8", transform=axis.get_yaxis_transform())
+            axis.tick_params(labelsize=8, color="0.6", length=2)
+            axis.yaxis.set_visible(False)
             axis.xaxis.set_major_locator(MaxNLocator(6, prune="upper"))
-            if not place:
-                axis.set_title(titles[name], fontsize=10, y=1)
-        colour = "C3" if source.is_removed else "C0"
-        _describe(axes["trace"], source, colour)
-        trace = source.trace
-        _draw_traces(axes["trace"], axes["close_up"], trace, rate or 1, colour)
-        _draw_spectrum(axes["spectrum"], trace, rate, colour)
-        _draw_density(axes["density"], trace, colour)
-        _draw_weights(axes["weights"], source.weights, labels, has_ticks, colour)
+            axis.set_title(titles[name], fontsize=10, y=1)
+        top -= TITLE + size + AXIS
+        for place, source in enumerate(block):
+            colour = "C3" if source.is_removed else "C0"
+            cells = {name: Cell(axis, -place - 1, colour) for name, axis in axes.items()}
+            _describe(cells["trace"], source)
+            _draw_traces(cells["trace"], cells["close_up"], source.trace, rate or 1)
+            _draw_spectrum(cells["spectrum"], source.trace, rate)
+            _draw_density(cells["density"], source.trace)
+            _draw_weights(cells["weights"], source.weights, labels)
+        _label_axes(axes, labels, rate)
     return figure
 
 
@@ -145,80 +181,93 @@ def label_channels(channels: Sequence[Column]) -> list[str]:
     return labels
 
 
-def _describe(axis: Axes, source: SourceSummary, colour: str) -> None:
+def _label_axes(axes: dict[str, Axes], labels: list[str], rate: float | None) -> None:
+    if rate and rate > LINEAR_SPECTRUM:
+        axes["spectrum"].set_xscale("log")
+        axes["spectrum"].minorticks_off()
+        axes["spectrum"].xaxis.set_major_formatter("{x:g}")
+    axes["spectrum"].grid(axis="x", color="0.92")
+    axes["density"].set(xlim=(-8, 8), xticks=[-5, 0, 5])
+    shown = range(0, len(labels), -(-len(labels) // MAX_TICKS))
+    turn = 90 if len(shown) * max(map(len, labels)) > 40 else 0
+    style = {"rotation": turn, "fontsize": 6.5 if turn else 8, "parse_math": False}
+    axes["weights"].set_xticks(shown, [labels[index] for index in shown], minor=False, **style)
+    axes["weights"].set_xlim(-0.6, len(labels) - 0.4)
+
+
+def _describe(cell: Cell, source: SourceSummary) -> None:
     lines = [f"{source.share:.1%} of variance", f"kurtosis {source.kurtosis:z.1f}"]
     lines += ["removed"] * source.is_removed + ["near Gaussian"] * source.is_gaussian
-    write = partial(axis.text, y=0.5, transform=axis.transAxes, va="center")
-    write(-0.32, s=str(source.number), fontsize=13, fontweight="bold", color=colour)
-    write(-0.012, s="\n".join(lines), fontsize=7.5, ha="right")
+    write = partial(cell.write, y=0.5, va="center")
+    write(-0.32, text=str(source.number), fontsize=13, fontweight="bold", color=cell.colour)
+    write(-0.012, text="\n".join(lines), fontsize=7.5, ha="right")
 
 
-def _write_in_corner(axis: Axes, text: str) -> None:
-    # It may hold the user's own names, in which $ must not begin a formula.
-    write = partial(axis.text, transform=axis.transAxes, parse_math=False)
-    write(0.99, 0.96, text, fontsize=7.5, ha="right", va="top")
-
-
-def _draw_traces(whole: Axes, close_up: Axes, trace: Matrix, rate: float, colour: str) -> None:
-    # Plot each stretch's lowest and highest value, so that no spike is lost between two pixels.
+def _draw_traces(whole: Cell, close_up: Cell, trace: Matrix, rate: float) -> None:
+    # Fill between each stretch's extremes, so that no spike is lost between two pixels.
     starts = np.arange(0, len(trace), -(-len(trace) // TRACE_POINTS))
-    extremes = np.c_[np.minimum.reduceat(trace, starts), np.maximum.reduceat(trace, starts)]
-    whole.plot(starts.repeat(2) / rate, extremes.ravel(), color=colour, linewidth=0.5)
-    whole.set_xlim(0, len(trace) / rate)
+    extremes = np.array([np.minimum.reduceat(trace, starts), np.maximum.reduceat(trace, starts)])
+    lows, highs = whole.heights(extremes, extremes.min(), extremes.max())
+    outline = np.r_[starts, starts[::-1]] / rate, np.r_[lows, highs[::-1]]
+    whole.fill(*outline, linewidth=0.5)
+    whole.axis.set_xlim(0, len(trace) / rate)
 
     # Centre the close-up on the largest value: a blink or a click may be all that the source holds.
     length = min(int(np.clip(CLOSE_UP_SECONDS * rate, 500, 3000)), max(len(trace) // 3, 2))
     peak = int(np.abs(trace - trace.mean()).argmax())
     first = int(np.clip(peak - length // 2, 0, len(trace) - length))
-    whole.axvspan(first / rate, (first + length) / rate, color="C1", alpha=0.3, linewidth=0)
-    times = np.arange(length) / rate
-    close_up.plot(times, trace[first : first + length], color=colour, linewidth=0.7)
-    close_up.set_xlim(0, times[-1])
+    corners = np.array([0, length, length, 0]) + first
+    whole.fill(corners / rate, whole.bottom + np.array([0, 0, 1, 1]), color="C1", alpha=0.3)
+    times, values = np.arange(length) / rate, trace[first : first + length]
+    heights = close_up.heights(values, values.min(), values.max())
+    close_up.axis.plot(times, heights, color=close_up.colour, linewidth=0.7)
+    close_up.axis.set_xlim(0, times[-1])
 
 
-def _draw_spectrum(axis: Axes, trace: Matrix, rate: float | None, colour: str) -> None:
+def _draw_spectrum(cell: Cell, trace: Matrix, rate: float | None) -> None:
     """Plot Welch's estimate of the spectrum, and label its two most prominent peaks."""
-    length = min(len(trace), int(np.clip(len(trace) // 16, 128, max(4 * (rate or 0), 1024))))
-    frequencies, power = signal.welch(trace, rate or 1, nperseg=min(length, 8192))
+    longest = np.clip(4 * (rate or 0), 1024, 8192)
+    length = min(len(trace), int(np.clip(len(trace) // 16, 128, longest)))
+    # SciPy's `welch` does the same, a segment at a time, which is ten times slower.
+    step = length if len(trace) > 100 * length else max(length // 2, 1)  # many need no overlap
+    segments = sliding_window_view(trace, length)[::step]
+    window = signal.get_window("hann", length).astype(trace.dtype)
+    segments = (segments - segments.mean(axis=1, keepdims=True)) * window
+    power = np.square(np.abs(fft.rfft(segments))).mean(axis=0)
+    frequencies = fft.rfftfreq(length, 1 / (rate or 1))
     decibels = 10 * np.log10(np.maximum(power / (power.max() or 1), 10 ** (-DECIBELS / 10)))
-    axis.plot(frequencies, decibels, color=colour, linewidth=0.8)
     depth = max(-decibels.min(), 30)
-    axis.set(xlim=(0, frequencies[-1]), ylim=(-1.03 * depth, 0.3 * depth))
-    if rate and rate > LINEAR_SPECTRUM:
-        axis.set(xlim=(frequencies[1], frequencies[-1]), xscale="log")
-        axis.minorticks_off()
-        axis.xaxis.set_major_formatter("{x:g}")
-    axis.grid(axis="x", color="0.92")
+    heights = cell.heights(decibels, -depth, 0.25 * depth)
+    cell.axis.plot(frequencies, heights, color=cell.colour, linewidth=0.8)
+    cell.axis.set_xlim(frequencies[int((rate or 0) > LINEAR_SPECTRUM)], frequencies[-1])
     # Skip frequency 0. Removing the mean leaves a dip there, which would make its neighbour a peak.
     peaks, shapes = signal.find_peaks(decibels[1:], prominence=PEAK_DECIBELS)
     if len(peaks := 1 + np.sort(peaks[np.argsort(-shapes["prominences"])[:2]])):
         places = " and ".join(f"{float(f'{frequencies[peak]:.3g}'):g}" for peak in peaks)
-        _write_in_corner(axis, f"peak at {places}{' Hz' if rate else ''}")
+        cell.write_in_corner(f"peak at {places}{' Hz' if rate else ''}")
 
 
-def _draw_density(axis: Axes, trace: Matrix, colour: str) -> None:
+def _draw_density(cell: Cell, trace: Matrix) -> None:
     """Plot the log-density, which shows the tails, with a Gaussian's dashed beside it."""
-    edges = np.linspace(-8, 8, 65)
-    counts, _ = np.histogram((trace - trace.mean()) / (trace.std() or 1), edges)
-    floor = np.log(0.5)
-    axis.stairs(np.log(counts.clip(min=0.5)), edges, baseline=floor, fill=True, color=colour)
+    edges, limits = np.linspace(-8, 8, 65), (np.log(0.5), np.log(len(trace)))
+    counts, _ = np.histogram(trace, (trace.mean() + (trace.std() or 1) * edges).astype(trace.dtype))
+    _draw_bars(cell, edges.repeat(2)[1:-1], np.log(counts.clip(min=0.5)), limits[0], limits)
     gaussian = np.log(len(trace) * (edges[1] - edges[0]) / np.sqrt(2 * np.pi)) - edges**2 / 2
-    axis.plot(edges, gaussian, "--", color="0.2", linewidth=0.8)
-    axis.set(xlim=(-8, 8), ylim=(floor, np.log(len(trace))), xticks=[-5, 0, 5])
+    heights = np.where(gaussian > limits[0] - 1, cell.heights(gaussian, *limits), np.nan)
+    cell.axis.plot(edges, heights, "--", color="0.2", linewidth=0.8)
 
 
-def _draw_weights(
-    axis: Axes, weights: Matrix, labels: list[str], has_ticks: bool, colour: str
-) -> None:
+def _draw_weights(cell: Cell, weights: Matrix, labels: list[str]) -> None:
     places, size = np.arange(len(weights)), np.abs(weights).max() or 1
-    edges = np.c_[places - 0.4, places + 0.4].ravel()
-    heights = np.c_[weights / size, np.zeros_like(weights)].ravel()[:-1]
-    axis.stairs(heights, edges, fill=True, color=colour, linewidth=0)
-    axis.axhline(0, color="0.6", linewidth=0.5)
-    axis.set(xlim=(-0.6, len(weights) - 0.4), ylim=(-1.05, 1.75))
-    shown = places[:: -(-len(places) // MAX_TICKS)] if has_ticks else places[:0]
-    turn = 90 if len(shown) * max(map(len, labels)) > 40 else 0
-    names = [labels[index] for index in shown]
-    axis.set_xticks(shown, names, rotation=turn, fontsize=6.5 if turn else 8, parse_math=False)
+    _draw_bars(cell, np.c_[places - 0.4, places + 0.4].ravel(), weights / size, 0, (-1, 1.7))
     strongest = [i for i in np.argsort(-np.abs(weights))[:3] if abs(weights[i]) >= size / 2]
-    _write_in_corner(axis, f"most in {', '.join(labels[index] for index in strongest)}")
+    cell.write_in_corner(f"most in {', '.join(labels[index] for index in strongest)}")
+
+
+def _draw_bars(
+    cell: Cell, sides: Matrix, values: Matrix, base: float, limits: tuple[float, float]
+) -> None:
+    """Draw a bar from `base` to each value, between each pair of `sides`, all as one polygon."""
+    bases = np.full(len(values), base)
+    heights = cell.heights(np.c_[bases, values, values, bases].ravel(), *limits)
+    cell.fill(sides.repeat(2), heights, linewidth=0)
