@@ -5,17 +5,21 @@
 Every electrode records a mixture of the brain, the eyes and the mains. ICA separates the mixture
 into sources, so the unwanted ones can be subtracted from each channel.
 
-The recording is synthetic, so the cleaned EEG can be compared with the true one. For an EDF or text
-file of your own, see docs/recordings.md.
+The recording is synthetic, so the cleaned EEG can be compared with the true one. `clean_raw` does
+the same for a recording that MNE has read. For an EDF or text file, see docs/recordings.md.
 """
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import signal, stats
 
 from spreadlab import SpreadICA
+
+if TYPE_CHECKING:
+    import mne
 
 PICTURE = Path("runs/examples/clean_eeg.png")
 CHANNELS = ["Fp1", "Fp2", "F3", "F4", "C3", "C4", "O1", "O2"]
@@ -52,10 +56,18 @@ def find_artefacts(sources: np.ndarray, rate: float) -> np.ndarray:
 def clean(eeg: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The EEG (samples, channels) without its artefacts, its sources, and which were removed."""
     ica = SpreadICA(random_state=0)
-    sources = ica.fit_transform(eeg)
+    sources = ica.fit_transform(eeg, rate=rate)  # with the rate, drift is kept out of the fit
     removed = find_artefacts(sources, rate)
     # A column of `mixing_` says how strongly one source reaches each electrode.
     return eeg - sources[:, removed] @ ica.mixing_[:, removed].T, sources, removed
+
+
+def clean_raw(raw: "mne.io.Raw") -> "mne.io.Raw":
+    """A copy of MNE's `raw` without its artefacts. What is marked as bad is not fitted."""
+    ica = SpreadICA(random_state=0).fit(raw).to_mne(raw.info)
+    sources = ica.get_sources(raw).get_data().T
+    ica.exclude = np.flatnonzero(find_artefacts(sources, raw.info["sfreq"])).tolist()
+    return ica.apply(raw.copy().load_data())
 
 
 def draw(eeg: np.ndarray, cleaned: np.ndarray, sources: np.ndarray, removed: np.ndarray) -> Figure:

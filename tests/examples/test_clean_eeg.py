@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 
 def test_the_program_recovers_the_true_eeg(example, capsys):
@@ -16,3 +17,11 @@ def test_an_eeg_without_artefacts_is_left_alone(example):
     cleaned, _, removed = example["clean"](truth[:, :6], rate)  # as many channels as rhythms
     assert not removed.any()
     np.testing.assert_array_equal(cleaned, truth[:, :6])
+
+
+def test_mne_cleans_the_same_recording_as_well(example):
+    mne = pytest.importorskip("mne")
+    eeg, truth = example["simulate"]()
+    info = mne.create_info(example["CHANNELS"], example["RATE"], "eeg")
+    cleaned = example["clean_raw"](mne.io.RawArray(1e-6 * eeg.T, info)).get_data(units="uV").T
+    assert (cleaned - truth).var(axis=0).sum() < 0.1 * truth.var(axis=0).sum()
