@@ -90,7 +90,7 @@ def print_table(results: pd.DataFrame) -> None:
             (rows["spread"] - rows[best]).sem() / peers[best],
         )
         scale = 1 if str(case).startswith("eeg") else 1000
-        cells = " | ".join(f"{scale * mean:.4g}" for mean in means)
+        cells = " | ".join(f"{scale * mean:.4g}" if pd.notna(mean) else "" for mean in means)
         print(f"| `{case}` | {len(rows)} | {cells} | {ratio:.3f} ± {error:.3f} |")
 
 

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy import fft, signal
 
-from spreadlab.files import write_figure
+from spreadlab.files import atomic_write
 from spreadlab.ica import Matrix
 from spreadlab.ica.estimator.whitening import moments
 from spreadlab.recordings.formats import Column
@@ -118,8 +118,9 @@ def save_sources(
     paths = []
     for page, first in enumerate(range(0, len(sources), SOURCES_IN_A_PICTURE), start=1):
         figure = draw_sources(sources[first : first + SOURCES_IN_A_PICTURE], labels, rate)
-        name = "sources.png" if page == 1 else f"sources_{page}.png"
-        paths.append(write_figure(folder / name, figure))
+        paths.append(folder / ("sources.png" if page == 1 else f"sources_{page}.png"))
+        with atomic_write(paths[-1]) as file:  # it is large, so compress it only lightly
+            figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 1})
     return paths
 
 

@@ -28,7 +28,7 @@ from spreadlab.recordings.recording import Recording
 SEPARATION = "separation.json"
 MATRICES = ("mean", "unmixing", "mixing")
 WAV_PEAK = 0.9
-DECIMALS = 8  # of sources, which have unit variance
+DECIMALS = 7  # of sources, which have unit variance
 
 MAX_RESCALING = 30  # of another recording's sources, against the fitted ones
 # The least eigenvalue of the sources' correlations is 1 if they are independent. On a real EEG it
