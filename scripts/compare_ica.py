@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from ica_eeg import FOLDS, add_hum, hum_left, information_reduction, read_eeg, split
@@ -107,7 +107,7 @@ def main() -> None:
 
     if not arguments.csv.exists():
         arguments.csv.write_text("case,seed\n")
-    cells = pd.read_csv(arguments.csv, index_col=["case", "seed"]).to_dict("index")
+    cells: dict[Any, Any] = pd.read_csv(arguments.csv, index_col=["case", "seed"]).to_dict("index")
     try:
         for case, seed, trial in tqdm(trials(arguments), disable=None):
             row = cells.setdefault((case, seed), {})

@@ -1,5 +1,6 @@
 """A cleaned copy is right, or it is refused with advice that works."""
 
+import json
 import re
 import shlex
 import tempfile
@@ -172,6 +173,23 @@ def test_a_removal_that_would_add_a_spike_is_refused_with_the_stretch_to_leave_o
     run = clean("data.path=data.csv", fitted, *rate, *advice_in(refusal.value))
     assert_is_clean(run.cleaned[:950], truth[:950])
     np.testing.assert_array_equal(run.cleaned[995:1010], run.original[995:1010])
+
+
+def test_a_removal_that_enlarges_a_channel_is_refused_whatever_the_cause():
+    path = save_csv(brain() + HUM)
+    saved = Run(path).folder / "separation.json"
+    content = json.loads(saved.read_text())
+    saved.write_text(json.dumps(content | {"mixing": np.negative(content["mixing"]).tolist()}))
+    with pytest.raises(InputError, match=r"make column 1 \(Fp1\) 1.9 times as large"):
+        clean(path, f"model.fitted={saved.parent}")
+
+
+def test_a_reference_channel_that_is_always_flat_stays_as_it_is():
+    values = np.insert(brain() + HUM, 2, 0.25, axis=1)
+    settings = save_csv(values, [*NAMES, "Oz"]), "data.columns=[1,2,3,4,5]"
+    run = clean(*settings, f"model.fitted={Run(*settings).folder}")
+    assert_is_clean(run.cleaned, np.insert(brain(), 2, 0.25, axis=1))
+    assert set(run.cleaned[:, 2]) == {0.25}
 
 
 def test_lines_above_the_header_are_skipped_on_request():

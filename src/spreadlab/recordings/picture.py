@@ -73,7 +73,8 @@ class Cell(NamedTuple):
 
     def fill(self, x: Matrix, y: Matrix, **style: Any) -> None:
         # `Axes.fill` would walk the outline in Python, to find limits that are set anyway.
-        self.axis.add_artist(Polygon(np.c_[x, y], **{"color": self.colour} | style))
+        style.setdefault("color", self.colour)
+        self.axis.add_artist(Polygon(np.c_[x, y], **style))
 
     def write(self, x: float, y: float, text: str, **style: Any) -> None:
         # It may hold the user's own names, in which $ must not begin a formula.

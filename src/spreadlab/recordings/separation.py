@@ -187,7 +187,8 @@ class Separation:
                 f"{recording.file.path} is flat in {counted('column', flat)}, which the fit needs "
                 f"for every source. To fit this recording by itself, {advice}."
             )
-        cutoffs = [self.highpass if highpass is None else highpass] if rate else [0.0]
+        usual = self.highpass if highpass is None else highpass
+        cutoffs = [usual if rate and usual < rate / 2 else 0.0]
         if highpass is None and not self.highpass and (rate or 0) >= MIN_RATE:
             cutoffs.append(USUAL_HIGHPASS)  # this recording may drift though the first did not
         for cutoff in cutoffs:
@@ -196,8 +197,8 @@ class Separation:
                 values, kept = high_pass(samples, rows, cutoff / rate)
             if not (difference := self._compare_sources(values, kept)):
                 outliers = np.delete(np.arange(len(samples)), kept).tolist()
-                own = {"mean": mean_of(samples, kept), "outliers": outliers, "highpass": cutoff}
-                return replace(self, **own, **_describe_channels(recording))
+                mean = mean_of(samples, kept)
+                return replace(self.of(recording), mean=mean, outliers=outliers, highpass=cutoff)
         raise InputError(
             f"The fit does not suit {recording.file.path}: {difference}. To fit this recording by "
             f"itself, {advice}."
@@ -236,7 +237,7 @@ class Separation:
         has the source's own pattern over the channels.
         """
         rows = self.good_rows(len(samples))
-        traces = np.zeros((len(indices), len(samples)), dtype)
+        traces: Matrix = np.zeros((len(indices), len(samples)), dtype)
         for start, block in zip(range(0, len(rows), BLOCK), blocks_of(samples, rows), strict=True):
             traces[:, rows[start : start + BLOCK]] = self.unmixing[indices] @ (block - self.mean).T
         if self.outliers:

@@ -78,6 +78,7 @@ def fit_whitening(
             f"directions hold only rounding. Ask for at most {rank}."
         )
     deviations, axes = np.sqrt(variances[real]), axes[:, real]
+    axes[np.diag(correlation) == 0] = 0  # a constant channel has no part in any source
     matrix, inverse = (axes / deviations).T / errors, errors[:, None] * axes * deviations
     weights: Matrix = np.ones(len(mean))
     if units:
