@@ -10,6 +10,7 @@ from torch import distributions as D
 
 from spreadlab.errors import InputError
 from spreadlab.spread import (
+    DistributionNoise,
     Gaussian,
     GaussianNoise,
     LaplaceNoise,
@@ -154,17 +155,68 @@ def test_the_sampled_estimate_is_biased_upward_by_less_with_more_samples():
     assert bias(10) > 3 * bias(100) > 0
 
 
-def test_working_in_chunks_changes_neither_value_nor_gradient(monkeypatch):
-    p, q = torch.randn(9, 2, 3), torch.randn(7, 2, 3, requires_grad=True)
+def literal_kl(p, q, noise):
+    """Estimate the KL from every difference at once, in float64, with the same draws of noise."""
+    total = 0
+    for y in (noise(p), noise(q)):
+        log_p, log_q = (
+            (-noise.energy((y[:, None].double() - c).flatten(0, 1))).view(len(y), -1).logsumexp(1)
+            - math.log(len(c))
+            for c in (p, q)
+        )
+        total += ((log_p - log_q).sigmoid() * (log_p - log_q)).mean()
+    return total
 
-    def value_and_gradient():
+
+class HeavierNoise(GaussianNoise):
+    def energy(self, residuals):
+        return super().energy(residuals).log1p()
+
+
+@pytest.mark.parametrize("max_chunk", [50, 2**20])
+@pytest.mark.parametrize("kind", ["gaussian", "low rank", "subclass", "learned distribution"])
+def test_the_estimate_and_every_gradient_match_the_literal_form(monkeypatch, kind, max_chunk):
+    monkeypatch.setattr("spreadlab.spread.batches.MAX_CHUNK", max_chunk)
+    p, q = (torch.randn(n, 2, 3, dtype=torch.float64, requires_grad=True) for n in (9, 7))
+    low_rank = LowRankGaussianNoise(0.7, (2, 3), rank=2, norm=2).double()
+    log_scale = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    noise, *parameters = {
+        "gaussian": [GaussianNoise(0.7)],
+        "low rank": [low_rank, low_rank.weight],
+        "subclass": [HeavierNoise(0.7)],
+        "learned distribution": [DistributionNoise(D.Laplace(0, log_scale.exp())), log_scale],
+    }[kind]
+
+    def value_and_gradients(divergence):
         torch.manual_seed(1)
-        value = sampled_divergence(p, q, GaussianNoise(2), draws=2)
-        return value, *torch.autograd.grad(value, q)
+        value = divergence(p, q, noise)
+        return value, *torch.autograd.grad(3 * value, [p, q, *parameters], retain_graph=True)
 
-    whole = value_and_gradient()
-    monkeypatch.setattr("spreadlab.spread.batches.MAX_CHUNK", 200)
-    torch.testing.assert_close(value_and_gradient(), whole)
+    torch.testing.assert_close(*map(value_and_gradients, (sampled_divergence, literal_kl)))
+    with torch.no_grad():
+        assert not sampled_divergence(p, q, noise).requires_grad
+
+
+@pytest.mark.parametrize(
+    ("gap", "dtype"), [(0, torch.float32), (300, torch.float32), (1e8, torch.float64)]
+)
+def test_clusters_many_widths_apart_keep_their_precision_under_autocast(gap, dtype):
+    p, q = 0.1 * torch.randn(2, 20, 3, dtype=dtype) + gap * (torch.arange(20) % 2)[:, None]
+    torch.manual_seed(1)
+    expected = literal_kl(p, q, GaussianNoise(0.1)).item()
+    torch.manual_seed(1)
+    with torch.autocast("cpu"):
+        value = sampled_divergence(p, q, 0.1)
+    assert value.dtype == dtype
+    assert value.item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("noise", "message"), [(0, "sigma is 0"), (math.nan, "sigma is nan"), ("wide", "noise is")]
+)
+def test_a_noise_that_is_no_positive_number_is_refused(noise, message):
+    with pytest.raises(InputError, match=message):
+        sampled_divergence(torch.zeros(2), torch.ones(2), noise)
 
 
 @pytest.mark.parametrize("f", ["kl", "reverse_kl", "jensen_shannon", "hellinger"])

@@ -51,6 +51,16 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+def exact_products(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """Return a type in which matrix products have at least float32's precision, and `dtype`'s.
+
+    PyTorch can be set to multiply float32 matrices with ten bits or fewer, as it often is on a GPU.
+    """
+    on_cpu = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    is_exact = device.type == "cpu" and on_cpu in ("none", "ieee")
+    return torch.promote_types(dtype, torch.float32 if is_exact else widest_float(device))
+
+
 def with_gradients(value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
     """Return the scalar `value`, which autograd will take to have these gradients."""
     return _GivenGradients.apply(value, gradients, *inputs)

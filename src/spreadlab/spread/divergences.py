@@ -26,6 +26,7 @@ from spreadlab.spread.batches import (
     LOG2_E,
     MIN_LOG2_WEIGHT,
     chunks,
+    exact_products,
     require_batches,
     widest_float,
     with_gradients,
@@ -331,11 +332,7 @@ def _whitened(noise: Noise, *batches: Tensor) -> list[Tensor] | None:
     if type(noise) not in (GaussianNoise, LowRankGaussianNoise):  # a subclass has its own energy
         return None
     points = torch.cat(batches)
-    # A GPU may be set to multiply float32 matrices with only ten bits.
-    narrowest = torch.promote_types(
-        points.dtype, torch.float64 if points.is_cuda else torch.float32
-    )
-    for dtype in (narrowest, widest_float(points.device)):
+    for dtype in (exact_products(points.dtype, points.device), widest_float(points.device)):
         flat = points.reshape(len(points), -1).to(dtype)
         white = cast(GaussianNoise, noise).whiten(flat - flat.detach().mean(dim=0))
         if white.detach().norm(dim=1).max() ** 2 * torch.finfo(dtype).eps < MAX_LOG_DENSITY_ERROR:
