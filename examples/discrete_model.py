@@ -21,7 +21,7 @@ PICTURE = Path("runs/examples/discrete_model.png")
 SIDE = 4
 PIXELS, BARS = SIDE**2, 2 * SIDE
 CAUSES = 12  # more than there are bars, since training may leave some unused
-SAMPLES, BATCH_SIZE, STEPS = 5, 64, 600
+SAMPLES, BATCH_SIZE, STEPS, RATE = 5, 64, 600, 0.1
 
 Loss = Callable[[Tensor, Tensor, float], Tensor]
 Curve = dict[int, float]
@@ -63,13 +63,13 @@ def true_model() -> NoisyOr:
     return model
 
 
-# Each loss takes log p(x, h) and log q(h|x), both (N, K), and α.
+# Each loss takes log p(x, h) and log q(h|x), both (N, K), and α. On a new model, try the first.
 LOSSES: dict[str, Loss] = {
+    "Helmholtz": lambda p, q, _: vimco.helmholtz_loss(p, q, dim=1),
+    "Wake-sleep": lambda p, q, _: vimco.wake_sleep_loss(p, q, dim=1),
+    "VIMCO": lambda p, q, _: vimco.vimco_loss(p, q, dim=1),
     "α-VIMCO, annealed": lambda p, q, alpha: vimco.surrogate_loss(p, q, alpha, dim=1),
     "OVIS, annealed": lambda p, q, alpha: vimco.ovis_loss(p, q, alpha, dim=1),
-    "VIMCO": lambda p, q, _: vimco.vimco_loss(p, q, dim=1),
-    "Wake-sleep": lambda p, q, _: vimco.wake_sleep_loss(p, q, dim=1),
-    "Helmholtz": lambda p, q, _: vimco.helmholtz_loss(p, q, dim=1),
 }
 
 
@@ -79,9 +79,11 @@ def train(
     """Return the model, and its held-out log-likelihood by step."""
     torch.manual_seed(0)
     model, proposal = NoisyOr(CAUSES), nn.Linear(PIXELS, CAUSES)
-    optimiser = torch.optim.Adam([*model.parameters(), *proposal.parameters()], lr=0.03)
-    annealing, curve = vimco.Annealing(start=0.99, steps=steps), {}
+    optimiser = torch.optim.Adam([*model.parameters(), *proposal.parameters()])
+    annealing = vimco.Annealing(start=0.99, steps=steps)
+    cooldown, curve = vimco.Cooldown(start=steps // 2, end=steps), {}
     for step in range(1, steps + 1):
+        optimiser.param_groups[0]["lr"] = RATE * cooldown.at(step - 1)
         x = images[torch.randint(len(images), (BATCH_SIZE,))]
         q = Bernoulli(logits=proposal(x - 0.5)[:, None].expand(-1, SAMPLES, -1))
         h = q.sample()  # no gradient flows through the draw

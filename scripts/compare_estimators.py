@@ -1,12 +1,13 @@
-"""Compare the gradient estimators on two small models: the tables of docs/estimators.md.
+"""Compare the gradient estimators on small models: the figures of docs/estimators.md.
 
     python scripts/compare_estimators.py bars
     python scripts/compare_estimators.py relu --root FOLDER_WITH_MNIST
     python scripts/compare_estimators.py tanh --root FOLDER_WITH_MNIST
+    python scripts/compare_estimators.py mixed --root FOLDER_WITH_MNIST
 
 Each row's learning rate is the one with the best mean log-likelihood of the validation images. Only
 then are the test images scored. A latent is in use if, by the proposal, it shares over 0.05 nats of
-information with the image.
+information with the image. `mixed` measures the variance that `rsample` saves.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Distribution
+from torch.distributions import Bernoulli, Distribution, Normal
 from torch.func import functional_call, stack_module_state
 from torch.nn.functional import avg_pool2d, softplus
 
@@ -99,6 +100,34 @@ class CategoricalVAE(nn.Module):
         return self.proposal(x - self.mean).view(-1, self.VALUES, self.LATENTS)
 
 
+class MixedVAE(nn.Module):
+    """Ten binary latents and ten Gaussian ones, with a linear decoder and proposal."""
+
+    LATENTS = 10
+
+    def __init__(self, mean: Tensor):
+        super().__init__()
+        self.mean = mean
+        self.proposal = nn.Linear(len(mean), 3 * self.LATENTS)
+        self.decoder = nn.Linear(2 * self.LATENTS, len(mean))
+        self.decoder.bias.data.copy_(mean.logit(1e-3))
+
+    def forward(self, x: Tensor, rsample: bool) -> Tensor:
+        """Return VIMCO's loss."""
+        logits, mean, log_scale = self.proposal(x - self.mean).chunk(3, dim=-1)
+        q_d, q_z = Bernoulli(logits=logits), Normal(mean, log_scale.exp())
+        d, z = q_d.sample((SAMPLES,)), (q_z.rsample if rsample else q_z.sample)((SAMPLES,))
+        log_prior = (Normal(0.0, 1.0).log_prob(z) - math.log(2)).sum(-1)
+        log_p = log_prior + Bernoulli(logits=self.decoder(torch.cat([d, z], -1))).log_prob(x).sum(
+            -1
+        )
+        log_q_d = q_d.log_prob(d).sum(-1)
+        log_q = log_q_d + q_z.log_prob(z).sum(-1)
+        return vimco.vimco_loss(
+            log_p, log_q, dim=0, log_q_discrete=log_q_d if rsample else None
+        ).mean()
+
+
 Model = Bars | CategoricalVAE
 
 
@@ -120,14 +149,18 @@ def bars() -> Problem:
     return Problem(Bars, images, rates=(0.03, 0.1, 0.3), steps=600, seeds=20)
 
 
-def digits(root: str, activation: nn.Module) -> Problem:
+def small_mnist(root: str) -> dict[str, Tensor]:
     """MNIST at 14 × 14, with a threshold of ½."""
     images = {}
     for split, pixels in load_mnist(root).splits.items():
         grey = torch.tensor(pixels[: HELD_OUT.get(split)]).squeeze(-1) / 255
         images[split] = avg_pool2d(grey, 2).round().flatten(1)
+    return images
+
+
+def digits(root: str, activation: nn.Module) -> Problem:
     model = partial(CategoricalVAE, activation=activation)
-    return Problem(model, images, rates=(0.003, 0.01, 0.03), steps=1500, seeds=3)
+    return Problem(model, small_mnist(root), rates=(0.003, 0.01, 0.03), steps=1500, seeds=3)
 
 
 def plain(loss: Callable[..., Tensor]) -> Loss:
@@ -196,29 +229,57 @@ def describe(problem: Problem, trained: dict[float, list[Model]]) -> str:
             [model.log_likelihood(problem.images[split]) for model in trained[rate]]
         )
 
-    validation = {rate: round(scores(rate, "validation").mean().item(), 3) for rate in trained}
-    rate = max(validation, key=lambda rate: validation[rate])
-    test, models = scores(rate, "test"), trained[rate]
-    lines = [
-        f"test log-likelihood {test.mean():.2f} ± {test.std() / len(test) ** 0.5:.2f} at rate {rate}",
-        f"validation by rate {validation}",
-        f"latents in use {[latents_in_use(model, problem.images['test']) for model in models]}",
-    ]
-    if live := [model.live_units() for model in models if isinstance(model, CategoricalVAE)]:
-        lines.append(f"live units in the decoder {live}")
+    validation = {rate: scores(rate, "validation").mean().item() for rate in trained}
+    best = max(validation, key=lambda rate: validation[rate])
+    test = scores(best, "test")
+    lines = [f"test {test.mean():.2f} ± {test.std() / len(test) ** 0.5:.2f} at rate {best}"]
+    for rate, models in trained.items():
+        used = [latents_in_use(model, problem.images["validation"]) for model in models]
+        live = [model.live_units() for model in models if isinstance(model, CategoricalVAE)]
+        lines.append(f"rate {rate}: validation {validation[rate]:.2f}, latents in use {used}")
+        lines[-1] += f", live units in the decoder {live}" if live else ""
     return "\n    ".join(lines)
+
+
+def compare_draws(images: dict[str, Tensor], steps: int, repeats: int = 200) -> None:
+    """Train a `MixedVAE`, and print how much noisier `sample` is than `rsample` on one batch."""
+    training, x = images["train"], images["validation"][:BATCH_SIZE]
+    for seed in range(3):
+        torch.manual_seed(seed)
+        model = MixedVAE(training.mean(dim=0))
+        optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
+        for _ in range(steps):
+            optimiser.zero_grad()
+            model(training[torch.randint(len(training), (BATCH_SIZE,))], rsample=True).backward()
+            optimiser.step()
+        gradients = [
+            [
+                torch.autograd.grad(model(x, rsample), model.proposal.weight)[0]
+                for _ in range(repeats)
+            ]
+            for rsample in (False, True)
+        ]
+        noisy, quiet = (torch.stack(each).var(dim=0).view(3, -1).sum(dim=1) for each in gradients)
+        logits, means, scales = noisy / quiet
+        print(
+            f"seed {seed}: the variance with sample is {noisy.sum() / quiet.sum():.1f} times that "
+            f"with rsample (logits {logits:.1f}, means {means:.1f}, scales {scales:.1f})"
+        )
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("model", choices=["bars", "relu", "tanh"])
+    parser.add_argument("model", choices=["bars", "relu", "tanh", "mixed"])
     parser.add_argument("--root", default="data", help="the folder of MNIST")
     parser.add_argument("--estimators", nargs="+", choices=LOSSES, default=LOSSES)
     parser.add_argument("--steps", type=int, help="by default 600 for bars, and otherwise 1500")
     args = parser.parse_args(arguments)
     Distribution.set_default_validate_args(False)  # the checks read values, which vmap forbids
+    if args.model == "mixed":
+        compare_draws(small_mnist(args.root), args.steps or 1500)
+        return
     activations = {"relu": nn.ReLU(), "tanh": nn.Tanh()}
     problem = bars() if args.model == "bars" else digits(args.root, activations[args.model])
     problem.steps = args.steps or problem.steps

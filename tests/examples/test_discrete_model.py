@@ -13,7 +13,7 @@ def test_its_likelihood_sums_to_one(example):
 def test_it_comes_near_the_true_model(example):
     truth = example["true_model"]()
     images, held_out = truth.sample(2000), truth.sample(100)
-    _, curve = example["train"](example["LOSSES"]["VIMCO"], images, held_out, steps=250)
+    _, curve = example["train"](example["LOSSES"]["Helmholtz"], images, held_out, steps=250)
     assert curve[250] == pytest.approx(truth.log_likelihood(held_out), abs=0.5)
     assert curve[250] > curve[25] + 2
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spreadlab.errors import InputError, require_count, require_fraction
+from spreadlab.errors import ArgumentError, require_count, require_fraction
 from spreadlab.modes import evaluating
 from spreadlab.parts import Part
 from spreadlab.vimco.bound import Scalar, alpha_bound
@@ -59,7 +59,7 @@ class SigmoidBeliefNet(Part, nn.Module):
     ):
         super().__init__()
         if not latents:
-            raise InputError("latents is empty. Give a size for each layer, as in [200].")
+            raise ArgumentError("latents", "is empty. Give a size for each layer, as in [200].")
         for name, sizes in {"latents": latents, "hidden": hidden}.items():
             for size in sizes:
                 require_count(f"A size in {name}", size)

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from spreadlab.errors import InputError, require_fraction
+from spreadlab.errors import ArgumentError, InputError, require_fraction
 
 Scalar = float | Tensor
 Dim = int | tuple[int, ...] | None
@@ -78,9 +78,10 @@ def sample_axes(shape: torch.Size, dim: Dim = None) -> tuple[int, ...]:
         or len(axes) not in (1, 2)
         or len({axis % len(shape) for axis in axes}) < len(axes)
     ):
-        raise InputError(
-            f"dim is {dim!r}. Set it to one axis of the shape {tuple(shape)}, or to two different "
-            "ones: the groups, and the samples in a group."
+        raise ArgumentError(
+            "dim",
+            f"is {dim!r}. Set it to one axis of the shape {tuple(shape)}, or to two different "
+            "ones: the groups, and the samples in a group.",
         )
     if any(shape[axis] == 0 for axis in axes):
         raise InputError(f"The shape {tuple(shape)} has no samples on the axes {axes}.")
@@ -92,7 +93,9 @@ def power_of(alpha: Scalar) -> Scalar:
     if not isinstance(alpha, Tensor):
         require_fraction("alpha", alpha)
     elif alpha.ndim:
-        raise InputError(f"alpha has shape {tuple(alpha.shape)}. Give one number from 0 to 1.")
+        raise ArgumentError(
+            "alpha", f"has shape {tuple(alpha.shape)}. Give one number from 0 to 1."
+        )
     return 1 - alpha
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-from spreadlab.errors import InputError, require_choice, require_fraction
+from spreadlab.errors import ArgumentError, require_choice, require_fraction
 from spreadlab.parts import Part
 from spreadlab.vimco.bound import Scalar, sample_axes
 from spreadlab.vimco.losses import (
@@ -140,7 +140,8 @@ class OVIS(Estimator):
 
     def check_alpha(self, alpha: float) -> None:
         if alpha == 1:
-            raise InputError(
-                "alpha is 1, at which OVIS teaches the proposal nothing. Set it below 1; "
-                "OVIS's authors end at 0."
+            raise ArgumentError(
+                "alpha",
+                "is 1, at which OVIS teaches the proposal nothing. Set it below 1; "
+                "OVIS's authors end at 0.",
             )

@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from spreadlab.errors import InputError, require_fraction
+from spreadlab.errors import ArgumentError, InputError, require_fraction
 from spreadlab.vimco.bound import LAST_TWO, Dim, Scalar, alpha_bound, centred, in_groups, power_of
 from spreadlab.vimco.signals import (
     FLOOR,
@@ -52,9 +52,10 @@ def vimco_loss(
     torch.Size([32])
     """
     if isinstance(dim, tuple | list):
-        raise InputError(
-            f"dim is {dim!r}, but VIMCO has one axis of samples. For groups, call surrogate_loss: "
-            "alpha=0 pools them, and alpha=1 averages their bounds."
+        raise ArgumentError(
+            "dim",
+            f"is {dim!r}, but VIMCO has one axis of samples. For groups, call surrogate_loss: "
+            "alpha=0 pools them, and alpha=1 averages their bounds.",
         )
     log_p, log_q, scored = (
         values[..., None, :] for values in _pooled(dim, log_p, log_q, log_q_discrete)

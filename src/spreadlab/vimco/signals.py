@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from spreadlab.errors import InputError, require_choice
+from spreadlab.errors import ArgumentError, InputError, require_choice
 from spreadlab.vimco.bound import (
     LAST_TWO,
     Dim,
@@ -104,12 +104,13 @@ def require_control_variate(groups: int, group_size: int) -> None:
 def checked_floor(floor: Scalar, examples: torch.Size) -> Scalar:
     if not isinstance(floor, Tensor):
         if not isinstance(floor, int | float) or not -math.inf < floor < math.inf:
-            raise InputError(f"floor is {floor!r}. Set it to a finite number.")
+            raise ArgumentError("floor", f"is {floor!r}. Set it to a finite number.")
         return floor
     if floor.ndim and floor.shape != examples:
-        raise InputError(
-            f"floor has shape {tuple(floor.shape)}. Give one number, or one for each example: "
-            f"{tuple(examples)}."
+        raise ArgumentError(
+            "floor",
+            f"has shape {tuple(floor.shape)}. Give one number, or one for each example: "
+            f"{tuple(examples)}.",
         )
     return floor.detach()
 
