@@ -118,9 +118,8 @@ class MixedVAE(nn.Module):
         q_d, q_z = Bernoulli(logits=logits), Normal(mean, log_scale.exp())
         d, z = q_d.sample((SAMPLES,)), (q_z.rsample if rsample else q_z.sample)((SAMPLES,))
         log_prior = (Normal(0.0, 1.0).log_prob(z) - math.log(2)).sum(-1)
-        log_p = log_prior + Bernoulli(logits=self.decoder(torch.cat([d, z], -1))).log_prob(x).sum(
-            -1
-        )
+        pixels = Bernoulli(logits=self.decoder(torch.cat([d, z], -1)))
+        log_p = log_prior + pixels.log_prob(x).sum(-1)
         log_q_d = q_d.log_prob(d).sum(-1)
         log_q = log_q_d + q_z.log_prob(z).sum(-1)
         return vimco.vimco_loss(
@@ -193,7 +192,7 @@ def train(problem: Problem, loss: Loss) -> dict[float, list[Model]]:
     images = problem.images["train"]
     starts = [problem.model(images.mean(dim=0)) for _ in range(problem.seeds)]
     stacks = {rate: stack_module_state(starts)[0] for rate in problem.rates}
-    log_probs = torch.vmap(
+    log_probs: Callable[..., tuple[Tensor, Tensor]] = torch.vmap(
         lambda own, x: functional_call(starts[0], own, (x, SAMPLES)), randomness="different"
     )
     optimiser = torch.optim.Adam([{"params": [*s.values()]} for s in stacks.values()], fused=True)
@@ -207,7 +206,8 @@ def train(problem: Problem, loss: Loss) -> dict[float, list[Model]]:
         }
         x = images[torch.randint(len(images), (len(stacks) * problem.seeds, BATCH_SIZE))]
         optimiser.zero_grad()
-        loss(*log_probs(weights, x), step, problem.steps).mean(dim=1).sum().backward()
+        log_p, log_q = log_probs(weights, x)
+        loss(log_p, log_q, step, problem.steps).mean(dim=1).sum().backward()
         optimiser.step()
     trained = {rate: copy.deepcopy(starts) for rate in stacks}
     for rate, models in trained.items():

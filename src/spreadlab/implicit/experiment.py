@@ -52,7 +52,8 @@ class LossComparison(Experiment):
         return {}
 
     def evaluate(self, folder: Path) -> Outcome:
-        metrics, tables = {}, {}
+        metrics: dict[str, float] = {}
+        tables = {}
         # The first seed chooses the rate, and only the others are reported.
         first = SEEDS_A_RUN * (self.cfg.seed + 1)
         seeds = range(first + 1, first + 1 + self.cfg.repeats)

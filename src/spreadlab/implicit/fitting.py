@@ -26,7 +26,6 @@ def fit(problem: Problem, loss: Loss, rate: float, steps: int, batch_size: int) 
     A fit that diverges is given the error of its start.
     """
     adam = torch.optim.Adam(problem.parameters, rate, ADAM_BETAS, fused=True)
-    error_at = torch.no_grad(problem.error)
     start = [parameter.detach().clone() for parameter in problem.parameters]
     started = time.process_time()
     for step, batch in enumerate(itertools.islice(_batches(problem.data, batch_size), steps)):
@@ -40,7 +39,8 @@ def fit(problem: Problem, loss: Loss, rate: float, steps: int, batch_size: int) 
         loss(batch, samples).backward()
         adam.step()
     step_ms = 1e3 * (time.process_time() - started) / (step + 1)
-    return Fit(error_at().item(), step_ms)
+    with torch.no_grad():
+        return Fit(problem.error().item(), step_ms)
 
 
 def search_rates(

@@ -6,7 +6,7 @@ When a setting is added, list it here with the value that does what earlier runs
 from typing import Any
 
 # The first stages of format 1 were named without these, and keep their names.
-TRAINING_SETTINGS = {
+TRAINING_SETTINGS: dict[str, Any] = {
     "data.group_duplicates": None,
     "data.resize": "bilinear",
     "model.decoder": "paper",
@@ -73,7 +73,7 @@ def migrate_data(section: dict[str, Any]) -> dict[str, Any]:
     """Complete a stored `data` section, so that it loads the images that the run trained on."""
     stored = str(section.get("_target_"))
     target = RENAMED.get(stored, stored)
-    earlier = {
+    earlier: dict[str, dict[str, Any]] = {
         "spreadlab.data.load_array": {"binary": target != stored, "group_duplicates": False},
         "spreadlab.data.load_celeba": {"resize": ADDED_SETTINGS["data.resize"]},
     }

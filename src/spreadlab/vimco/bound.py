@@ -58,9 +58,9 @@ def in_groups(values: Tensor, dim: Dim) -> Tensor:
     values = torch.as_tensor(values)
     axes = sample_axes(values.shape, dim)
     values = values.to(torch.promote_types(values.dtype, torch.float32))
-    return (
-        values.movedim(axes, LAST_TWO) if len(axes) == 2 else values.movedim(*axes, -1)[..., None]
-    )
+    if len(axes) == 2:
+        return values.movedim(axes, LAST_TWO)
+    return values.movedim(axes[0], -1)[..., None]
 
 
 def sample_axes(shape: torch.Size, dim: Dim = None) -> tuple[int, ...]:
