@@ -34,15 +34,14 @@ def fitted(data, start, sample, rate, steps=150, **options):
 
 def literal_loss(data, samples, offset):
     """Follow the formulas of docs/library.md, one point and one width at a time."""
-    n, dimensions = data.shape
+    n = len(data)
     radius = constants._standardised(torch.cat([data, samples]).detach()[None])[1].item()
     total = 0
     for own, other in ((data, samples), (samples, data)):
         for i, point in enumerate(own):
             distances = [(point - b[torch.arange(n) != i]).norm(dim=1) for b in (own, other)]
             reach = max(d.min().item() for d in distances)
-            factor = 3 if dimensions == 1 else 0.1
-            low = math.hypot(factor * reach, 0.003 * radius)
+            low = math.hypot(0.1 * reach, 0.003 * radius)
             for k in range(3):
                 sigma = low * (math.hypot(low, radius) / low) ** ((k + offset) / 3)
                 log_own, log_other = ((-((d / sigma) ** 2) / 2).logsumexp(0) for d in distances)
@@ -123,7 +122,7 @@ def test_with_noise_it_estimates_the_symmetric_spread_kl(monkeypatch):
         (samples - samples.mean()) / samples.std() + 1,
     )
 
-    def fixed_widths(reach, fractions, dimensions):
+    def fixed_widths(reach, fractions):
         ones = torch.ones_like(reach * fractions)
         return ones * (2 / radius) ** 2, ones / radius
 
@@ -248,6 +247,16 @@ def test_a_few_outliers_do_not_move_the_fit(junk):
     data[::50] = junk
     theta = fitted(data, [0, 0.5], lambda theta, n: theta[0] + theta[1] * torch.randn(n, 3), 0.05)
     assert theta == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_a_tail_that_starts_far_too_heavy_is_drawn_in(dimensions):
+    def log_normal(theta, n):
+        return (theta[0] + theta[1] * torch.randn(n, dimensions)).exp()
+
+    data = log_normal([0, 0.5], 2000)
+    mean, deviation = fitted(data, [0.0, 3], log_normal, rate=0.1, steps=400)
+    assert [mean, abs(deviation)] == pytest.approx([0, 0.5], abs=0.1)
 
 
 def test_a_far_group_of_a_fifth_of_the_data_is_not_taken_for_outliers():

@@ -27,8 +27,8 @@ WIDTHS = 3  # in one call; their offset is random, so that a fit uses every widt
 WIDTH_POWER = 1.5  # a width's weight; more favours the overall shape, and less the fine detail
 MIN_WIDTH = 0.003  # for duplicates, whose neighbours are at distance 0
 # A point's narrowest width, as a multiple of its reach. Narrow widths pull samples onto a thin
-# support. A line has no room for one, so there they would only add noise.
-NARROWEST, NARROWEST_ON_A_LINE = 0.1, 3.0
+# support. With only widths above the reach, a heavy tail's samples would drive each other outwards.
+NARROWEST = 0.1
 OUTER_SHARE = 0.05  # of the points, which lie beyond the radius
 MAX_COORDINATE = 1e12  # an outlier's squared distance must fit in float32
 
@@ -158,7 +158,7 @@ def _rows_to_score(
     exact: Tensor, dtype: torch.dtype, noisy: bool
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
     """Yield chunks of rows: their slice, points, squared distances, and σ² and weight by width."""
-    count, length, dimensions = exact.shape
+    count, length, _ = exact.shape
     parts, norms = list(chunks(length, count * length)), exact.square().sum(dim=2)[:, None]
     fractions = torch.arange(WIDTHS, device=exact.device) + torch.rand((), device=exact.device)
     fractions = (fractions.to(dtype) / WIDTHS).view(-1, 1, 1, 1, 1)
@@ -176,14 +176,12 @@ def _rows_to_score(
         for rows in parts:
             squares = squares_from(exact[:, rows], rows)
             reach = squares.amin(dim=3, keepdim=True).amax(dim=2, keepdim=True)
-            yield rows, exact[:, rows].to(dtype), squares, *_widths(reach, fractions, dimensions)
+            yield rows, exact[:, rows].to(dtype), squares, *_widths(reach, fractions)
         return
     gaps = exact.new_empty(count, length, 1, 1, dtype=dtype)
     for rows in parts:
         gaps[:, rows] = squares_from(exact[:, rows], rows).amin(dim=(2, 3), keepdim=True)
-    for variance, weight in zip(
-        *_widths(_outer_quantile(gaps), fractions, dimensions), strict=True
-    ):
+    for variance, weight in zip(*_widths(_outer_quantile(gaps), fractions), strict=True):
         moved = exact + variance[..., 0].sqrt() * torch.randn_like(exact)
         for rows in parts:
             squares = squares_from(moved[:, rows], rows)
@@ -191,14 +189,13 @@ def _rows_to_score(
             yield rows, moved[:, rows].to(dtype), squares, variance[None], weights
 
 
-def _widths(reach: Tensor, fractions: Tensor, dimensions: int) -> tuple[Tensor, Tensor]:
+def _widths(reach: Tensor, fractions: Tensor) -> tuple[Tensor, Tensor]:
     """Return the variances σ² and their weights, for points whose squared reach is given.
 
     A point's reach is the distance within which it has a neighbour in each batch. Its widths run
     geometrically from a part of that to the radius. A reach of over two radii marks an outlier,
     whose weight falls with its fourth power.
     """
-    narrowest = NARROWEST_ON_A_LINE if dimensions == 1 else NARROWEST
-    low = narrowest**2 * reach + MIN_WIDTH**2
+    low = NARROWEST**2 * reach + MIN_WIDTH**2
     variances = low * (1 + 1 / low) ** fractions
     return variances, variances ** (WIDTH_POWER / 2) / (reach / 4).clamp(min=1).square()
