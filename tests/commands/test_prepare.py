@@ -22,6 +22,7 @@ def test_a_prepared_job_decodes_no_image_and_scores_only_its_samples(
         "fid.enabled=true",
         f"fid.weights={inception_weights}",
         "fid.samples=4",
+        "dino.model=null",
     )
     prepare(tiny_arguments(*arguments))
     assert not (tmp_path / "runs").exists()

@@ -14,7 +14,6 @@ from unittest.mock import Mock
 
 import pytest
 import yaml
-from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 
 from hydra_plugins.spreadlab_sweeps import SlurmLauncher
 from spreadlab.commands import train
@@ -180,7 +179,8 @@ def test_a_search_outlives_a_diverged_trial_and_can_be_stored_and_resumed(
 
 def test_a_long_sweep_is_submitted_as_several_arrays(monkeypatch):
     arrays = Mock(side_effect=lambda jobs, first: list(range(first, first + len(jobs))))
-    monkeypatch.setattr(submitit_launcher.SlurmLauncher, "launch", arrays)
+    # Hydra reloads its plugins, so importing the base class can give another copy of it.
+    monkeypatch.setattr(SlurmLauncher.__base__, "launch", arrays)
     assert SlurmLauncher().launch(2500 * [["seed=0"]], 7) == list(range(7, 2507))
     assert [len(call.args[0]) for call in arrays.call_args_list] == [1000, 1000, 500]
 

@@ -8,7 +8,6 @@ from torch.utils.data import DataLoader
 
 from spreadlab.errors import InputError
 from spreadlab.runs.train import train
-from spreadlab.training.devices import Hardware
 from spreadlab.training.signals import Interrupted
 from spreadlab.vimco import OVIS, AlphaVIMCO, Annealing, BeliefNetModule, Cooldown, SigmoidBeliefNet
 
@@ -70,7 +69,7 @@ def test_an_annealed_step_reads_no_value_and_repeats_the_same_operations(estimat
                 steps[-1].append((function.__name__.partition(".")[0], *numbers))
             return function(*args, **(kwargs or {}))
 
-    def captured(_, step):
+    def captured(_, step, *watched):
         def noted(images):
             steps.append([])
             with Noting():
@@ -78,7 +77,7 @@ def test_an_annealed_step_reads_no_value_and_repeats_the_same_operations(estimat
 
         return noted
 
-    monkeypatch.setattr(Hardware, "captured", captured)
+    monkeypatch.setattr(BeliefNetModule, "captured", captured)
     fit(small_module(estimator), epochs=2)
     assert steps[1] == steps[2] == steps[3]  # the first also makes Adam's moments
     assert not {"_local_scalar_dense", "nonzero", "equal"} & {name for name, *_ in steps[1]}
