@@ -59,9 +59,11 @@ def assert_same_training(history_of):
 def test_compiled_steps_move_each_optimisers_weights_as_eager_ones_do(
     command, run, assert_same_training
 ):
+    # At a larger rate, rounding errors soon cross the kinks of an L1 loss, and the runs part.
+    command += " schedule.learning_rate=1e-4"
     with torch._inductor.config.patch(fallback_random=True):  # for the same draws
         fast, plain = run(command, "trainer.compile=true"), run(command, "trainer.compile=false")
-    assert_same_training(fast, plain, tolerance=0.1)
+    assert_same_training(fast, plain, tolerance=0.05)
     provenance = fast[0].record["provenance"]
     first_stage = 3 * fast[0].record["settings"].get("first_stage", {}).get("epochs", 0)
     assert provenance["fast_steps"] == {
