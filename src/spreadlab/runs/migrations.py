@@ -20,7 +20,7 @@ TRAINING_SETTINGS: dict[str, Any] = {
     "trainer.gradient_clip_val": None,
     "trainer.gradient_clip_algorithm": None,
 }
-ADDED_SETTINGS = TRAINING_SETTINGS | {
+ADDED_SETTINGS: dict[str, Any] = TRAINING_SETTINGS | {
     "averaging.power": None,
     "data.bad_times": [],
     "data.binary": True,
