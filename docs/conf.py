@@ -133,9 +133,10 @@ def shorten(text: str) -> str:
     return text
 
 
-def skip_tuple_fields(app: Sphinx, kind: str, name: str, item: Any, *_: Any) -> bool | None:
-    """Leave out the "Alias for field number 0" that Python writes for a named tuple's field."""
-    return str(item.__doc__).startswith("Alias for field number") or None
+def skip_generated(app: Sphinx, kind: str, name: str, item: Any, *_: Any) -> bool | None:
+    """Leave out a named tuple's fields and scikit-learn's routing, whose text is not ours."""
+    is_field = str(item.__doc__).startswith("Alias for field number")
+    return is_field or bool(re.fullmatch(r"set_\w+_request", name)) or None
 
 
 def redirect_links(app: Sphinx, doctree: nodes.document) -> None:
@@ -179,7 +180,7 @@ def write_mathml(translator: HTML5Translator, node: nodes.Element) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", import_lazy_names)
     app.connect("autodoc-process-signature", tidy_signature)
-    app.connect("autodoc-skip-member", skip_tuple_fields)
+    app.connect("autodoc-skip-member", skip_generated)
     app.connect("source-read", add_site_markup)
     app.connect("doctree-read", redirect_links, priority=400)  # before downloads are collected
     app.add_transform(AbsoluteValues)
