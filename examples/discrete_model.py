@@ -63,7 +63,7 @@ def true_model() -> NoisyOr:
     return model
 
 
-# Each loss takes log p(x, h) and log q(h|x), both (N, K), and α. On a new model, try the first.
+# Each loss takes log p(x, h) and log q(h|x), both (N, K), and α.
 LOSSES: dict[str, Loss] = {
     "Helmholtz": lambda p, q, _: vimco.helmholtz_loss(p, q, dim=1),
     "Wake-sleep": lambda p, q, _: vimco.wake_sleep_loss(p, q, dim=1),

@@ -26,6 +26,15 @@ def test_the_committed_report_follows_from_the_committed_records(committed, tmp_
     assert all(written[name].isascii() for name in written if name.endswith(".tex"))
 
 
+def test_the_readme_repeats_the_reports_answer(committed):
+    def answer(page):
+        section = page.read_text(encoding="utf-8").split("## Do the papers reproduce?")[1]
+        return section.split("\n## ")[0].split("[The report]")[0].strip()
+
+    assert "| Verdict |" in answer(committed / "report" / "README.md")
+    assert answer(committed.parent / "README.md") == answer(committed / "report" / "README.md")
+
+
 def test_a_second_report_has_the_same_bytes_and_no_outdated_figure(add_run, results):
     run = add_run("celeba_vae")
     first = contents(write_report(results))
