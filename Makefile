@@ -78,6 +78,7 @@ bench: $(ENVIRONMENT)
 	$(PYTHON) scripts/bench_e_step.py
 	$(PYTHON) scripts/bench_belief_net.py
 	$(PYTHON) scripts/bench_scores.py
+	$(PYTHON) scripts/bench_spread_loss.py
 
 # What one short sitting on a GPU should do, most important first. Each check leaves its output in
 # CHECKS, and is skipped once it has. A failed one does not stop the rest, and is tried again.
