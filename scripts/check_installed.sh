@@ -48,6 +48,7 @@ import pathlib, sys, spreadlab
 runs = [spreadlab.load(path.parent) for path in sorted(pathlib.Path("runs").glob("*/result.json"))]
 assert [run.sample(2).shape for run in runs] == 3 * [(2, 1, 28, 28)]
 assert runs[1].model.groups == 2
+assert spreadlab.pretrained("mnist_best").sample(2).shape == (2, 1, 28, 28)
 assert bool(runs[0].record["provenance"]["commit"]) == (sys.argv[1] == "git")
 print(f"Installed from {sys.argv[1]}: a run, a sweep and a user's own experiment work.")
 EOF
