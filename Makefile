@@ -79,6 +79,7 @@ bench: $(ENVIRONMENT)
 	$(PYTHON) scripts/bench_belief_net.py
 	$(PYTHON) scripts/bench_scores.py
 	$(PYTHON) scripts/bench_spread_loss.py
+	$(PYTHON) scripts/bench_loaded_run.py
 
 # What one short sitting on a GPU should do, most important first. Each check leaves its output in
 # CHECKS, and is skipped once it has. A failed one does not stop the rest, and is tried again.
