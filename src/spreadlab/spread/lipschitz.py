@@ -26,7 +26,8 @@ def spectral_norm(matrices: Tensor) -> Tensor:
     wide = matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.mH
     gram = wide @ wide.mH
     power = gram.detach()
-    for _ in range(SQUARINGS):
+    # One row needs no squaring. Inductor would inline its products, and never finish compiling.
+    for _ in range(SQUARINGS if gram.shape[-1] > 1 else 0):
         power = _with_unit_trace(power)
         power = power @ power.mH
     return (gram * _with_unit_trace(power).mT).sum(dim=(-2, -1)).real.sqrt()
