@@ -60,7 +60,8 @@ def test_compiled_steps_move_each_optimisers_weights_as_eager_ones_do(
     command, run, assert_same_training
 ):
     # At a larger rate, rounding errors soon cross the kinks of an L1 loss, and the runs part.
-    command += " schedule.learning_rate=1e-4"
+    # With its usual ε, Adam takes whole steps along gradients that are only rounding error.
+    command += " schedule.learning_rate=1e-4 ++optimiser.eps=1e-4"
     with torch._inductor.config.patch(fallback_random=True):  # for the same draws
         fast, plain = run(command, "trainer.compile=true"), run(command, "trainer.compile=false")
     assert_same_training(fast, plain, tolerance=0.05)
