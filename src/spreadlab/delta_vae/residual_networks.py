@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, conv_transpose2d, pixel_shuffle
+from torch.nn.functional import avg_pool2d, conv2d, pixel_shuffle
 
 from spreadlab.delta_vae.networks import Autoencoder, ToChannelsLast, normalised
 from spreadlab.errors import ArgumentError, InputError, require_choice, require_count
@@ -177,46 +177,32 @@ class _FlattenPositions(nn.Module):
 class UpsampleConv(nn.ConvTranspose2d):
     """Upsamples (N, `inputs`, H, W) to (N, `outputs`, 2H, 2W), with a 3 × 3 kernel and no bias.
 
-    It equals repeating each pixel and then convolving, but works at the smaller size.
+    It equals repeating each pixel and then convolving, with a quarter of the products. To repeat
+    pixels is to space them out and sum each 2 × 2 window, and those sums may as well come last.
     """
 
-    pairs: Tensor
-
     def __init__(self, inputs: int, outputs: int):
-        super().__init__(inputs, outputs, 3, bias=False)
-        self.register_buffer("pairs", _pairs_of_taps(3), persistent=False)
+        super().__init__(inputs, outputs, 3, stride=2, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
-        kernel = _summed(self.weight, self.pairs)
-        return conv_transpose2d(features, kernel, stride=2, padding=1)
+        return _window_sums(super().forward(features))
 
 
 class UpsampleToImage(nn.Conv2d):
     """Like `UpsampleConv`, with a 5 × 5 kernel and a bias. It is faster for very few `outputs`."""
 
-    pairs: Tensor
     bias: Tensor
 
     def __init__(self, inputs: int, outputs: int):
         super().__init__(inputs, outputs, 5)
-        self.register_buffer("pairs", _pairs_of_taps(5), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        kernel = _summed(self.weight, self.pairs)
+        kernel = _window_sums(self.weight, padding=1)
         phases = [kernel[..., row::2, column::2] for row in (1, 0) for column in (1, 0)]
         # The bias comes last, because Inductor in PyTorch 2.11 cannot convolve with a repeated one.
         outputs = conv2d(features, torch.stack(phases, 1).flatten(0, 1), padding=1)
         return pixel_shuffle(outputs, 2) + self.bias[:, None, None]
 
 
-def _pairs_of_taps(size: int) -> Tensor:
-    """Build the matrix that takes a flat size × size kernel to its sums over all 2 × 2 windows."""
-    pairs = torch.eye(size + 1, size) + torch.eye(size + 1, size).roll(1, dims=0)
-    return torch.kron(pairs, pairs)
-
-
-def _summed(kernel: Tensor, pairs: Tensor) -> Tensor:
-    """Sum a kernel's 2 × 2 windows: (A, B, k, k) to a channels-last (A, B, k + 1, k + 1)."""
-    side = kernel.shape[-1] + 1
-    taps = kernel.permute(0, 2, 3, 1).flatten(1, 2)
-    return pairs.expand(len(taps), -1, -1).bmm(taps).unflatten(1, (side, side)).permute(0, 3, 1, 2)
+def _window_sums(values: Tensor, padding: int = 0) -> Tensor:
+    return avg_pool2d(values, 2, stride=1, padding=padding, divisor_override=1)
