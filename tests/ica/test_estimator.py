@@ -237,6 +237,25 @@ def test_rows_marked_as_bad_have_no_say():
         np.testing.assert_allclose(ica.components_, expected.components_)
 
 
+def test_only_rows_marked_as_bad_may_hold_nan():
+    observations, _ = problem("laplace", shape=(1000, 3))
+    expected = SpreadICA(random_state=0).fit(observations[:-2])
+    observations[-2:, 1] = np.nan, np.inf
+    ica = SpreadICA(random_state=0).fit(observations, bad_rows=[-2, 999])
+    np.testing.assert_allclose(ica.components_, expected.components_)
+    assert np.isnan(observations[-2, 1])
+    with pytest.raises(InputError, match=r"Rows \[1000\].* hold NaN or infinity"):
+        SpreadICA().fit(observations, bad_rows=[998])
+
+
+@pytest.mark.parametrize(
+    "bad_rows", [[0, 1] * 50, [[0, 10], [30, 40]], [100], [-101], [1.5], [True] * 99, slice(9)]
+)
+def test_bad_rows_that_are_neither_indices_nor_a_mask_are_refused(bad_rows):
+    with pytest.raises(InputError, match=r"bad_rows is .* indices below 100"):
+        SpreadICA().fit(problem("laplace", shape=(100, 2))[0], bad_rows=bad_rows)
+
+
 def test_differences_that_are_mostly_sensor_noise_are_not_used():
     rng = np.random.default_rng(0)
     smooth = np.sinh(lfilter([0.2], [1, -0.98], rng.normal(size=(20_000, 3)), axis=0))

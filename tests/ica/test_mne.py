@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from spreadlab import SpreadICA
@@ -99,6 +100,26 @@ def test_a_fit_of_an_array_converts_if_it_matches_the_channels(raw):
         SpreadICA(random_state=0).fit(array[:, 1:]).to_mne(raw.info)
     with pytest.raises(InputError, match="fit the Raw or Epochs itself"):
         SpreadICA(3, random_state=0).fit(array).to_mne(raw.info)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_channels_in_another_order_are_matched_by_name(raw, as_frame):
+    other = raw.copy().pick(NAMES[::-1])
+    fitted = pd.DataFrame(other.get_data().T, columns=other.ch_names) if as_frame else other
+    fit = SpreadICA(random_state=0).fit(fitted)
+    sources, ica = fit.transform(fitted), fit.to_mne(raw.info)
+    np.testing.assert_allclose(fit.transform(raw), sources)
+    cleaned = ica.apply(raw.copy(), exclude=[1]).get_data(NAMES[::-1])
+    expected = other.get_data() - np.outer(fit.mixing_[:, 1], sources[:, 1])
+    np.testing.assert_allclose(cleaned, expected, atol=1e-10)
+
+
+def test_a_gap_of_nan_under_a_bad_annotation_is_left_out(raw):
+    raw[NAMES, 100:200] = np.nan
+    raw.set_annotations(mne.Annotations([1], [1], ["BAD_ACQ_SKIP"]))
+    fit = SpreadICA(random_state=0).fit(raw)
+    assert fit.n_samples_ == 3900
+    assert amari_distance(fit.components_, MIXING) < 0.01
 
 
 def test_missing_channels_are_named(raw):

@@ -77,6 +77,9 @@ def build_ica(
             f"The fit has {len(mean)} channels, but info has {len(info.ch_names)}, of which "
             f"{len(names)} are good data channels. Pass the info of the fitted channels."
         )
+    order = np.argsort(_find_channels(info, names))  # MNE takes them in the recording's order
+    names = [names[index] for index in order]
+    mean, mixing, scales = mean[order], mixing[order], scales[order]
     by_type, count = scales_by_type(info, names, scales), mixing.shape[1]
     # The axes beyond the first `count` carry what no source explains, which `apply` then keeps.
     axes, deviations, rotation = np.linalg.svd(mixing / by_type[:, None])

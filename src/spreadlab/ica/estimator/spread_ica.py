@@ -128,7 +128,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 Or MNE's `Raw` or `Epochs`, whose bad channels and BAD stretches are left out.
             y: Ignored. It is there for scikit-learn's pipelines.
             rate: An array's samples per second. With it, drift is kept out of the fit.
-            bad_rows: The indices, or a mask, of more rows to leave out.
+            bad_rows: The indices, or a boolean mask, of more rows to leave out. They may hold NaN.
 
         Returns:
             The estimator itself.
@@ -143,7 +143,8 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         data = _check_observations(X, self, names)
         self._check_highpass(rate)
         if bad_rows is not None and np.size(bad_rows):
-            marked = np.union1d(marked, np.arange(len(data))[np.asarray(bad_rows)])
+            marked = np.union1d(marked, _as_indices(bad_rows, len(data)))
+        data = _with_finite_values(data, marked)
         rows = good_rows(data, marked)
         whiten = partial(fit_whitening, n_components=self.n_components, recorded=data, units=units)
         whitening, highpass = whiten(data, rows), self.highpass
@@ -223,10 +224,13 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             The sources, (n_samples, n_components). Epochs follow one another.
         """
         check_is_fitted(self)
-        if mne_objects.is_mne(X):
-            names = self.channel_names_ or mne_objects.good_channels(cast(Any, X).info)
-            X = mne_objects.read_samples(X, names)
-        data = validate_data(self, X, dtype=np.float64, reset=False)
+        if not mne_objects.is_mne(X):
+            data = validate_data(self, X, dtype=np.float64, reset=False)
+        elif names := self._names_in(info := cast(Any, X).info):
+            data = check_array(mne_objects.read_samples(X, names))
+        else:
+            samples = mne_objects.read_samples(X, mne_objects.good_channels(info))
+            data = validate_data(self, samples, reset=False)
         return (data - self.mean_) @ self.components_.T
 
     def inverse_transform(self, X: ArrayLike) -> Matrix:
@@ -247,6 +251,7 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Arguments:
             info: The recording's `info`. If an array was fitted, its columns must be all of these
                 channels, or the good data channels, in order and in MNE's units, such as volts.
+                A DataFrame's columns are matched by name.
 
         Returns:
             A fitted `ICA` with the same sources, numbered from 0.
@@ -257,11 +262,15 @@ class SpreadICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 "MNE keeps other principal components than a fit of an array does. To have fewer "
                 "components than the rank, fit the Raw or Epochs itself."
             )
-        ica = mne_objects.build_ica(
-            info, self.channel_names_, self.mean_, self.mixing_, self._scales
-        )
+        names = self._names_in(info)
+        ica = mne_objects.build_ica(info, names, self.mean_, self.mixing_, self._scales)
         ica.n_samples_, ica.n_iter_ = self.n_samples_, self.n_iter_
         return ica
+
+    def _names_in(self, info: "mne.Info") -> list[str] | None:
+        """Name the fitted channels, if MNE did, or a DataFrame with any of the names in `info`."""
+        columns = list(getattr(self, "feature_names_in_", ()))
+        return self.channel_names_ or (columns if {*columns} & {*info.ch_names} else None)
 
     @property
     def _n_features_out(self) -> int:
@@ -311,25 +320,54 @@ def count_components(data: ArrayLike, n_components: int | None = None) -> int:
     >>> count_components(np.c_[leads, leads.mean(axis=1).round()])
     2
     """
-    values = _check_observations(data, SpreadICA())
+    values = _with_finite_values(_check_observations(data, SpreadICA()))
     return len(fit_whitening(values, good_rows(values), n_components).matrix)
 
 
 def _check_observations(
     X: ArrayLike, estimator: SpreadICA, names: list[str] | None = None
 ) -> Matrix:
-    """Return finite float64 (n_samples, n_features), whose features `estimator` notes.
+    """Return float64 (n_samples, n_features), whose features `estimator` notes.
 
     `names` are the channels to read, if `X` is one of MNE's objects.
     """
     values = X if names is None else mne_objects.read_samples(X, names)
-    data = validate_data(estimator, values, dtype=np.float64, ensure_min_samples=2)
+    data = validate_data(
+        estimator, values, dtype=np.float64, ensure_min_samples=2, ensure_all_finite=False
+    )
     if len(data) < data.shape[1]:
         raise InputError(
             f"X has the shape {data.shape}, but SpreadICA needs (samples, channels), with more "
             "samples than channels. If each row is a channel, pass X.T."
         )
     return data
+
+
+def _as_indices(bad_rows: ArrayLike, count: int) -> Rows:
+    rows = np.asarray(bad_rows)
+    if rows.dtype == bool and rows.shape == (count,):
+        return np.flatnonzero(rows)
+    # As many whole numbers as rows are a mask of 0 and 1, and two axes are starts and stops.
+    are_indices = rows.dtype.kind in "iu" and rows.ndim < 2 and rows.size < count
+    if not (are_indices and -count <= rows.min() and rows.max() < count):
+        raise ArgumentError(
+            "bad_rows",
+            f"is {rows.dtype} in the shape {rows.shape}. Give a list of indices below {count}, or "
+            f"a mask of {count} booleans.",
+        )
+    return rows.astype(np.intp) % count
+
+
+def _with_finite_values(data: Matrix, marked: ArrayLike = ()) -> Matrix:
+    """Refuse NaN or infinity, except in the `marked` rows, where a copy gets zeros instead."""
+    if not len(rows := np.flatnonzero(~np.isfinite(data).all(axis=1))):
+        return data
+    if len(unmarked := np.setdiff1d(rows, marked)):
+        raise InputError(
+            f"Rows {_listed(unmarked)} hold NaN or infinity. Leave them out with bad_rows, or in "
+            "MNE with an annotation that begins with BAD."
+        )
+    return np.nan_to_num(data, posinf=0, neginf=0)
 
 
 def _standardise(unmixing: Matrix, white: Matrix) -> tuple[Matrix, Matrix]:
