@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import spreadlab
-from spreadlab.data.images import fixed_subset
+from spreadlab.data.images import ImageSet, fixed_subset
 from spreadlab.data.modules import BatchStream
 from spreadlab.errors import InputError
 from spreadlab.runs.config import compose, searching
@@ -43,6 +43,16 @@ def test_a_users_own_data_are_learned_to_near_their_entropy(tmp_path):
     assert [row["alpha"] for row in run.record["tables"]["noise"]] == [0, 0.1, 0.5, 0.75, 0.9, 1]
     assert spreadlab.load(run.folder).sample(3).shape == (3, 1, 1, 12)
     assert train(cfg) == run
+
+
+@pytest.mark.parametrize(("split", "other"), [("validation", "test"), ("test", "validation")])
+def test_a_split_that_cannot_be_scored_is_refused_before_training(tiny, monkeypatch, split, other):
+    pixels = np.zeros((10, 28, 28, 1), np.uint8)
+    data = ImageSet("own", {"train": pixels, other: pixels, split: pixels[:1]})
+    monkeypatch.setattr(experiment, "load_images", lambda cfg: data)
+    with pytest.raises(InputError, match=f"at least 2 {split} images, but there are 1"):
+        train(tiny("sbn_vimco"))
+    assert not Path("runs").exists()
 
 
 def test_the_epoch_that_is_scored_is_chosen_on_validation_data(tiny, monkeypatch):

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 
 from spreadlab.data.binary import require_binary
 from spreadlab.data.images import fixed_subset
-from spreadlab.errors import require_count, require_fraction
+from spreadlab.errors import InputError, require_count, require_fraction
 from spreadlab.files import new_figure, write_figure
 from spreadlab.grids import save_samples
 from spreadlab.runs.building import build, build_optimiser, load_images, naming_keys
@@ -65,6 +65,14 @@ class BeliefNetExperiment(Experiment):
 
         self.data = load_images(cfg)
         require_binary(self.data)
+        self.held_out = ("validation", "test") if cfg.likelihood.test else ("validation",)
+        for split in self.held_out:
+            if (count := len(self.data.splits[split])) < 2:
+                remedy = ", or set likelihood.test=false" if split == "test" else ""
+                raise InputError(
+                    f"A belief net is scored on at least 2 {split} images, but there are {count}. "
+                    f"Add some{remedy}."
+                )
         self.optimiser = build_optimiser(cfg.optimiser)
 
     def training(self) -> Training:
@@ -92,13 +100,12 @@ class BeliefNetExperiment(Experiment):
             optimiser=self.optimiser,
             hardware=hardware,
         )
-        held_out = ("validation", "test") if cfg.likelihood.test else ("validation",)
         batches = ImageDataModule(
             self.data,
             schedule.batch_size,
             steps_per_epoch,
             cfg.seed,
-            [fixed_subset(self.data.splits[s], schedule.curve_images) for s in held_out],
+            [fixed_subset(self.data.splits[s], schedule.curve_images) for s in self.held_out],
             images_at_once(net, hardware.device),
         )
         return Training(cfg.experiment, self.module, batches, schedule.epochs)
