@@ -33,7 +33,7 @@ def test_every_package_is_in_the_wheel():
         (f"{RUN}'experiment=mnist_laplace', 'spread.sigma=-1']; main()", SLOW),
         (f"{RUN}'experiment=sbn_vimco', 'likelihood.samples=0']; main()", SLOW),
         (f"{RUN}'experiment=image_folder', 'data.path=nowhere']; main()", SLOW),
-        (f"{RUN}'experiment=ica_file', 'data.path=nowhere.csv']; main()", "pytorch_lightning"),
+        (f"{RUN}'experiment=ica_file', 'data.path=nowhere.csv']; main()", f"{SLOW} sklearn"),
     ],
 )
 def test_slow_libraries_are_imported_only_where_they_are_needed(program, unwanted):

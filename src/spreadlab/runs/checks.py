@@ -8,6 +8,7 @@ import json
 import logging
 from collections.abc import Iterable, Mapping
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
@@ -116,6 +117,11 @@ def validate(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
     require_positive("checkpoint.every_seconds", given["checkpoint.every_seconds"])
     require_count("checkpoint.every_epochs", given["checkpoint.every_epochs"])
     require_within_limits(settings, expected)
+    # Its reader would say so too, but only after importing libraries for seconds.
+    path, reader = given.get("data.path"), given.get("data._target_", "spreadlab.")
+    is_own = isinstance(path, str) and str(reader).startswith("spreadlab.")
+    if is_own and not Path(str(path)).expanduser().exists():
+        raise InputError(f"There is no file or folder {path}. Check data.path.")
 
 
 def _is_argument(key: str, settings: dict[str, object]) -> bool:
