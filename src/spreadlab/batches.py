@@ -41,7 +41,7 @@ class InputSpec:
         elif not (low >= -SLACK and high <= 1 + SLACK):
             linear = ' For other data, give the networks output="linear".'
             raise InputError(
-                f"The images' values run from {low:g} to {high:g}. Give floats in [0, 1], or uint8."
+                f"The images' values run from {low:g} to {high:g}. Give floats in [0, 1]."
                 + (linear if self.values == "unit" else "")
             )
         elif self.values == "binary" and ((batch != 0) & (batch != 1)).any():

@@ -4,8 +4,8 @@ import logging
 import math
 import sys
 from collections.abc import Collection
-from numbers import Real
-from typing import TextIO
+from numbers import Integral, Real
+from typing import Any, TextIO
 
 
 class SpreadlabError(Exception):
@@ -41,23 +41,32 @@ def show_progress(stream: TextIO | None = None) -> None:
     logging.getLogger("spreadlab").setLevel(logging.INFO)
 
 
-def require_positive(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def is_number(value: Any, kind: type = Real) -> bool:
+    """Whether `value` is a number of this kind, from Python or NumPy. True and False are not."""
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def require_positive(name: str, value: Any) -> None:
+    if not (is_number(value) and 0 < value < math.inf):
         raise ArgumentError(name, f"is {value!r}. Set it to a finite number above 0.")
 
 
-def require_non_negative(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+def require_non_negative(name: str, value: Any) -> None:
+    if not (is_number(value) and 0 <= value < math.inf):
         raise ArgumentError(name, f"is {value!r}. Set it to a finite number of at least 0.")
 
 
-def require_count(name: str, value: object, at_least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < at_least:
+def require_count(name: str, value: Any, at_least: int = 1) -> None:
+    if not (is_number(value, Integral) and value >= at_least):
         raise ArgumentError(name, f"is {value!r}. Set it to a whole number of at least {at_least}.")
 
 
-def require_fraction(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+def require_fraction(name: str, value: Any) -> None:
+    if not (is_number(value) and 0 <= value <= 1):
         raise ArgumentError(name, f"is {value!r}. Set it to a number from 0 to 1.")
 
 

@@ -3,6 +3,7 @@
 import copy
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Trainer
@@ -130,6 +131,21 @@ def test_its_checkpoint_loads_and_resumes_exactly(family):
     fit(loaded, inputs, max_epochs=3, ckpt_path=path, enable_checkpointing=False)
     torch.testing.assert_close(loaded.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
     assert loaded.history == unbroken.history
+
+
+@pytest.mark.parametrize("family", [learned_spread, belief_net])
+def test_a_checkpoint_loads_and_resumes_if_its_settings_came_from_numpy(family):
+    decay, weight_decay = np.logspace(-1, -2, 2)
+    module, data = family(
+        decay=decay, optimiser=partial(torch.optim.Adam, weight_decay=weight_decay)
+    )
+    trainer = Trainer(max_epochs=1, **QUIET)
+    trainer.fit(module, DataLoader(data, 10))
+    trainer.save_checkpoint("saved.ckpt")
+    loaded = type(module).load_from_checkpoint("saved.ckpt")
+    assert loaded.history == module.history
+    Trainer(max_epochs=2, **QUIET).fit(loaded, DataLoader(data, 10), ckpt_path="saved.ckpt")
+    assert loaded.step == 4
 
 
 def test_a_checkpoint_keeps_the_arguments_and_asks_for_a_class_of_ones_own():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spreadlab.runs.checks import MAX_SEED
 
-MOST_IMAGES = 100_000
+MAX_IMAGES = 100_000
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:

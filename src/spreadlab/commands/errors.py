@@ -9,7 +9,7 @@ from typing import TextIO
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from spreadlab.errors import SpreadlabError, show_progress
+from spreadlab.errors import SpreadlabError, first_line, show_progress
 from spreadlab.runs.checks import unknown_key
 from spreadlab.runs.config import as_dict, compose
 from spreadlab.runs.record import flatten
@@ -55,7 +55,7 @@ def _explain(error: Exception) -> str:
         typed = (word.partition("=")[0] for word in sys.argv)
         key = next((key for key in typed if key.startswith(str(cause.full_key))), cause.full_key)
         return str(unknown_key(str(key), _known_keys()))
-    return str(error).strip().partition("\n")[0]
+    return first_line(error)
 
 
 def _known_keys() -> list[str]:

@@ -9,13 +9,13 @@ import argparse
 import json
 import sys
 
-from spreadlab.commands.arguments import MOST_IMAGES, add_shared_options, user_path, whole_number
+from spreadlab.commands.arguments import MAX_IMAGES, add_shared_options, user_path, whole_number
 from spreadlab.commands.errors import reporting_errors
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="spreadlab-evaluate", description=__doc__)
-    count = whole_number(2, MOST_IMAGES)
+    count = whole_number(2, MAX_IMAGES)
     parser.add_argument("source", type=user_path, metavar="RUN_DIR_OR_FOLDER")
     parser.add_argument(
         "--reference",

@@ -2,7 +2,7 @@
 
 import argparse
 
-from spreadlab.commands.arguments import MOST_IMAGES, add_shared_options, user_path, whole_number
+from spreadlab.commands.arguments import MAX_IMAGES, add_shared_options, user_path, whole_number
 from spreadlab.commands.errors import reporting_errors
 
 COUNTS = {"grid": 64, "files": 64, "interpolations": 8, "reconstructions": 32}
@@ -15,7 +15,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "-n",
         "--count",
-        type=whole_number(1, MOST_IMAGES),
+        type=whole_number(1, MAX_IMAGES),
         help="images, or rows of interpolations; default: 64, 8 rows, or 32 reconstructions",
     )
     parser.add_argument(

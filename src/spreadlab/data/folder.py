@@ -6,6 +6,7 @@ import os
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from spreadlab.data.cache import cached_images, read_cache
 from spreadlab.data.decoding import decode_picture, inspect_pictures, listing_unreadable
 from spreadlab.data.images import SPLITS, ImageSet, Pixels, first_occurrences
 from spreadlab.data.pictures import find_pictures
-from spreadlab.errors import ArgumentError, InputError, require_count
+from spreadlab.errors import ArgumentError, InputError, is_number, require_count
 from spreadlab.files import digest
 
 log = logging.getLogger(__name__)
@@ -44,12 +45,12 @@ def load_folder(
     """
     if path is None:
         raise InputError("image_folder needs a folder of images. Add data.path=DIR.")
-    if not isinstance(size, int) or size not in SIZES:
+    if not (is_number(size, Integral) and size in SIZES):
         raise ArgumentError("size", f"is {size!r}. Set it to 32, 64 or 128.")
     if max_per_split is not None:
         require_count("max_per_split", max_per_split, at_least=2)
     folder, cache_dir = Path(str(path)).expanduser(), Path(cache_dir).expanduser()
-    shape = (size, size, 3)
+    shape = (int(size), int(size), 3)
     # Sort by hash, not by name, so that `max_per_split` draws from every subfolder.
     found = sorted(find_pictures(folder), key=lambda file: (_hash_of(file, folder), file))
     rows, _ = _by_split(found, folder, max_per_split)

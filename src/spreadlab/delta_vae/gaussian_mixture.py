@@ -109,7 +109,7 @@ def _maximise(codes: Tensor, responsibilities: Tensor, min_variance: float) -> M
 
 def _first_centres(codes: Tensor, count: int, seed: int) -> Tensor:
     """Choose codes by greedy k-means++: each is the best of a few drawn far from those before."""
-    generator = torch.Generator().manual_seed(seed)  # on the CPU, so that every device draws alike
+    generator = torch.Generator().manual_seed(int(seed))  # on the CPU, so every device draws alike
     norms = codes.square().sum(dim=1)
     nearest = torch.full_like(norms, math.inf)
     chosen: list[Tensor] = []

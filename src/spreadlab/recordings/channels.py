@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spreadlab.errors import InputError
+from spreadlab.errors import InputError, is_number
 from spreadlab.recordings.formats import (
     Column,
     Floats,
@@ -75,8 +76,7 @@ def choose_channels(
 
 def find_column(file: RecordingFile, choice: Choice) -> Column:
     """Find a column by its name or number. The name's case may differ if that is unambiguous."""
-    is_number = isinstance(choice, int) and not isinstance(choice, bool)
-    if is_number and 1 <= int(choice) <= len(file.columns):
+    if is_number(choice, Integral) and 1 <= int(choice) <= len(file.columns):
         return file.columns[int(choice) - 1]
     name = str(choice)
     exact = [column for column in file.columns if name and column.name == name]

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.serialization import config as serialization
@@ -41,6 +42,15 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, content)
     with atomic_write(path) as file:
         file.write(content.getbuffer())
+
+
+def without_numpy(content: Any) -> Any:
+    """Copy nested data, with Python's numbers for NumPy's, which `torch.load` would refuse."""
+    if isinstance(content, dict):
+        return {key: without_numpy(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return type(content)(map(without_numpy, content))
+    return content.item() if isinstance(content, np.generic) else content
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

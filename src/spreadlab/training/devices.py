@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spreadlab.errors import InputError, require_choice
+from spreadlab.errors import InputError, first_line, require_choice
 
 log = logging.getLogger(__name__)
 
@@ -125,8 +125,7 @@ def compiler_works(device: torch.device) -> bool:
     try:
         torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
     except Exception as error:  # a missing compiler, header or Triton each raise their own kind
-        cause = str(error).strip().partition("\n")[0]
-        log.warning("torch.compile does not work here, so training goes on without it: %s", cause)
+        log.warning("Training goes on without torch.compile, which fails: %s", first_line(error))
         return False
     return True
 
@@ -136,7 +135,7 @@ def _start_gpu(local_rank: int) -> torch.device:
     try:
         torch.cuda.set_device(device)
     except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        cause = first_line(error).partition(". ")[0]
         raise InputError(
             f"The GPU cannot be started: {cause}. This PyTorch is for CUDA {torch.version.cuda}: "
             "install one for this driver (docs/installing.md), or set trainer.accelerator=cpu."

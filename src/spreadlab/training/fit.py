@@ -18,7 +18,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
 from torch._dynamo.exc import TorchDynamoException
 
-from spreadlab.errors import SpreadlabError
+from spreadlab.errors import SpreadlabError, first_line
 from spreadlab.files import digest, require_entries
 from spreadlab.training.callbacks import Checkpointer, Preview, Progress
 from spreadlab.training.checkpoints import (
@@ -113,9 +113,9 @@ def fit(training: Training, cfg: Any, folder: Path, pictures: Path, logger: Logg
                     f"{module.advice_on_divergence}"
                 ) from None
             except TorchDynamoException as error:
-                cause = str(error).strip().partition("\n")[0]
                 raise SpreadlabError(
-                    f"The step could not be compiled ({cause}). Set trainer.compile=false."
+                    f"The step could not be compiled ({first_line(error)}). "
+                    "Set trainer.compile=false."
                 ) from error
             except (AssertionError, RuntimeError) as error:  # compiled code can fail as it runs
                 if module.hardware.compile:

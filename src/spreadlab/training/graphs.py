@@ -5,12 +5,13 @@ import inspect
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from numbers import Real
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from spreadlab.errors import SpreadlabError
+from spreadlab.errors import SpreadlabError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +64,8 @@ class CapturedStep:
             with torch.cuda.graph(graph, stream=self._side, capture_error_mode="thread_local"):
                 self._measurements = self._step(self._batch)
         except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0]
             raise SpreadlabError(
-                f"The step could not be recorded as a CUDA graph ({cause}). "
+                f"The step could not be recorded as a CUDA graph ({first_line(error)}). "
                 "Set trainer.capture=false."
             ) from error
         return graph
@@ -130,5 +130,5 @@ def set_rate(optimiser: Optimizer, rate: float) -> None:
 
 
 def _settings_of(parts: Sequence[object]) -> list[object]:
-    numbers = (v for part in parts for v in vars(part).values() if isinstance(v, int | float))
+    numbers = (v for part in parts for v in vars(part).values() if isinstance(v, Real))
     return [*parts, *numbers]

@@ -21,7 +21,7 @@ from spreadlab.batches import InputSpec, inputs_of
 from spreadlab.cooldown import Cooldown
 from spreadlab.errors import InputError, SpreadlabError
 from spreadlab.parts import ForeignPart, Part, arguments_of, describe, rebuild
-from spreadlab.training.checkpoints import Checkpoint, read_verified
+from spreadlab.training.checkpoints import Checkpoint, read_verified, without_numpy
 from spreadlab.training.devices import (
     CPU,
     CompiledFunction,
@@ -339,6 +339,8 @@ class TrainingModule(Part, QuickModule, ABC):
             "ranks": ranks,
             **{key: getattr(self, key) for key in PROGRESS},
         }
+        for key in checkpoint.keys() & {"history", "optimizer_states"}:  # they hold the rates
+            checkpoint[key] = without_numpy(checkpoint[key])
         self._require_finite(*checkpoint["state_dict"].values(), *totals)
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:

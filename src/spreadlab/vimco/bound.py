@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
-from spreadlab.errors import ArgumentError, InputError, require_fraction
+from spreadlab.errors import ArgumentError, InputError, is_number, require_fraction
 
 Scalar = float | Tensor
 Dim = int | tuple[int, ...] | None
@@ -72,7 +73,7 @@ def sample_axes(shape: torch.Size, dim: Dim = None) -> tuple[int, ...]:
             "groups of K samples."
         )
     axes = LAST_TWO if dim is None else tuple(dim) if isinstance(dim, tuple | list) else (dim,)
-    exist = all(type(axis) is int and -len(shape) <= axis < len(shape) for axis in axes)
+    exist = all(is_number(axis, Integral) and -len(shape) <= axis < len(shape) for axis in axes)
     if (
         not exist
         or len(axes) not in (1, 2)

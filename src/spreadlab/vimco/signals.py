@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from spreadlab.errors import ArgumentError, InputError, require_choice
+from spreadlab.errors import ArgumentError, InputError, is_number, require_choice
 from spreadlab.vimco.bound import (
     LAST_TWO,
     Dim,
@@ -103,7 +103,7 @@ def require_control_variate(groups: int, group_size: int) -> None:
 
 def checked_floor(floor: Scalar, examples: torch.Size) -> Scalar:
     if not isinstance(floor, Tensor):
-        if not isinstance(floor, int | float) or not -math.inf < floor < math.inf:
+        if not (is_number(floor) and math.isfinite(floor)):
             raise ArgumentError("floor", f"is {floor!r}. Set it to a finite number.")
         return floor
     if floor.ndim and floor.shape != examples:

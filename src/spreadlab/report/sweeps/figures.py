@@ -7,6 +7,7 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from spreadlab.errors import is_number
 from spreadlab.report.drawing import (
     COLOURS,
     Drawing,
@@ -18,7 +19,7 @@ from spreadlab.report.drawing import (
 )
 from spreadlab.report.records import Record
 from spreadlab.report.scores import mark_of, scores
-from spreadlab.report.sweeps.grouping import Row, Sweep, as_text, describe, is_number
+from spreadlab.report.sweeps.grouping import Row, Sweep, as_text, describe
 from spreadlab.report.sweeps.ranking import CURVES, Ranking, Score
 from spreadlab.runs.record import file_beside
 

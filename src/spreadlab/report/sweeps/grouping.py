@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from spreadlab.errors import is_number
 from spreadlab.files import read_mapping
 from spreadlab.report.records import Record
 from spreadlab.report.scores import frame_of
@@ -175,10 +176,6 @@ def as_text(value: object) -> str:
     return (
         value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
     )
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _file_of(run: Record, group: str) -> Any:
