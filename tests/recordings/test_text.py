@@ -189,6 +189,8 @@ def test_a_pause_does_not_lower_the_rate_of_rounded_times():
         ("x", STEPS // 30 % 3 * 5, "a marker"),
         ("x", (STEPS**2 % 7 == 1) * 1, "a marker"),
         ("Trigger", STEPS**3 % 7, "a marker"),
+        ("Label", STEPS**3 % 7, "a label"),
+        ("subject_id", STEPS * 73 % 200, "a label"),
         ("x", ["" if n % 10 else n * 37 % 11 for n in STEPS], "mostly empty"),
         ("x", ["7" if n == 3 else "rest" for n in STEPS], "text"),
         ("x", 200 * ["NaN"], "empty"),

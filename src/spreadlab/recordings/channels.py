@@ -30,6 +30,9 @@ MARKER_NAME = re.compile(
     r"|elements|notes?|STI ?\d+",
     re.I,
 )
+LABEL_NAME = re.compile(  # "Id" is left out, because it is a motor's current
+    r"(?i:label|class|condition|subject|participant|session|trial|epoch)s?|(.+[ _])?(id|ID)"
+)
 # OpenBCI's exports have accelerometers and raw bytes beside the electrodes.
 OPENBCI_NAME = re.compile(r"EXG Channel \d+")
 MAX_MARKER_LEVELS = 10
@@ -256,6 +259,8 @@ def _kind_of(column: Column, values: Floats) -> str | None:
         return "a clock"
     if not len(rises) and len(falls) >= 10:
         return "a countdown"
+    if LABEL_NAME.fullmatch(column.name) and not (values % 1).any():
+        return "a label"
     return None
 
 
