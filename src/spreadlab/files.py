@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def user_path(name: object) -> Path:
+    """Return the path that a user typed, with a leading ~ as their home folder."""
+    # `Path.expanduser` would raise for a name such as "~$draft.csv".
+    return Path(os.path.expanduser(str(name)))  # noqa: PTH111
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write to a file beside `path`, and rename it on success. A failure leaves `path` unchanged.

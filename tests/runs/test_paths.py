@@ -1,11 +1,15 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+import spreadlab
+from spreadlab.errors import InputError
 from spreadlab.runs.config import compose, quote_paths
+from spreadlab.runs.train import train
 
 NAMES = ["données.csv", "rec,v2.csv", "scan (1)", "2024_01", "1.10", "1e3", "true", "Ann's", "a=b"]
 
@@ -28,19 +32,28 @@ def test_any_name_of_a_file_is_taken_as_it_is_written():
     draw = random.Random(0)
     pieces = [*"a1_. ,'\"\\()[]{}=:~é#", "${", "???"]
     for name in {"".join(draw.choices(pieces, k=draw.randint(2, 5))) for _ in range(150)}:
-        if not name.startswith("~"):
-            Path(name).touch()
-            assert (str(read(name)), str(read(name, sweep=True))) == (name, name)
-            Path(name).unlink()
+        Path(name).touch()
+        assert (str(read(name)), str(read(name, sweep=True))) == (name, name)
+        Path(name).unlink()
 
 
 def test_hydras_own_forms_keep_their_meaning():
     assert read('"my data (1)"') == read(r"my\ data\ \(1\)") == "my data (1)"
     assert (read("null"), read("[a.wav,b.wav]")) == (None, ["a.wav", "b.wav"])
-    assert (read("~/photos"), read("~$draft.csv")) == ("~/photos", "./~$draft.csv")
+    assert (read("~/photos"), read("~$draft.csv")) == ("~/photos", "~$draft.csv")
     assert read("${root}/x") == "data/x"
     assert read("2024_01,scan (1)", sweep=True) == ["2024_01", "scan (1)"]
     assert read("choice(a,b)", sweep=True) == read("'a','b'", sweep=True) == ["a", "b"]
+
+
+def test_a_tilde_that_names_no_home_folder_is_part_of_the_name():
+    arguments = "experiment=sbn_vimco scale=demo schedule.epochs=1 schedule.steps_per_epoch=1"
+    cfg = compose([*arguments.split(), "data=npy", "data.path=~$digits.npy", "run_dir=~run"])
+    with pytest.raises(InputError, match=r"There is no file or folder ~\$digits.npy"):
+        train(cfg)
+    np.save("~$digits.npy", np.eye(25, dtype=bool))
+    train(cfg)
+    assert spreadlab.load("~run").checkpoint.parent == Path("~run")
 
 
 def test_every_key_that_names_a_file_does_so():

@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 
+from spreadlab.files import user_path
 from spreadlab.runs.checks import MAX_SEED
 
 MAX_IMAGES = 100_000
@@ -16,10 +16,6 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return number
-
-
-def user_path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def add_shared_options(parser: argparse.ArgumentParser, default_seed: str) -> None:

@@ -9,8 +9,9 @@ import argparse
 import json
 import sys
 
-from spreadlab.commands.arguments import MAX_IMAGES, add_shared_options, user_path, whole_number
+from spreadlab.commands.arguments import MAX_IMAGES, add_shared_options, whole_number
 from spreadlab.commands.errors import reporting_errors
+from spreadlab.files import user_path
 
 
 def parser() -> argparse.ArgumentParser:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from spreadlab.commands.arguments import user_path
 from spreadlab.commands.errors import reporting_errors
+from spreadlab.files import user_path
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -2,8 +2,9 @@
 
 import argparse
 
-from spreadlab.commands.arguments import MAX_IMAGES, add_shared_options, user_path, whole_number
+from spreadlab.commands.arguments import MAX_IMAGES, add_shared_options, whole_number
 from spreadlab.commands.errors import reporting_errors
+from spreadlab.files import user_path
 
 COUNTS = {"grid": 64, "files": 64, "interpolations": 8, "reconstructions": 32}
 

@@ -4,9 +4,10 @@ import argparse
 import re
 from pathlib import Path
 
-from spreadlab.commands.arguments import user_path, whole_number
+from spreadlab.commands.arguments import whole_number
 from spreadlab.commands.errors import reporting_errors
 from spreadlab.errors import InputError
+from spreadlab.files import user_path
 from spreadlab.report.papers.claims import CLAIMS_ROWS
 from spreadlab.report.papers.rows import GPU_CHECK, ITEMS, SCALES
 from spreadlab.runs.checks import MAX_SEED

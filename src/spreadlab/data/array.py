@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from spreadlab.data.binary import binary_bytes
 from spreadlab.data.images import CHUNK, SPLITS, ImageSet, Pixels, first_occurrences
 from spreadlab.errors import InputError
+from spreadlab.files import user_path
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def load_array(
     """
     if path is None:
         raise InputError("data=npy needs a file. Add data.path=FILE.npy.")
-    path = Path(str(path)).expanduser()
+    path = user_path(path)
     array = read_array(path)
     images = _binary_layout(array, path) if binary else channels_last(array, path)
     limit = MAX_IN_A_BINARY_EXAMPLE if binary else MAX_IN_AN_IMAGE

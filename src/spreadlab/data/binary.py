@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spreadlab.data.images import CHUNK, SPLITS, ImageSet, Pixels, fingerprint
 from spreadlab.data.mnist import SIDE, load_fashion_mnist, load_mnist
 from spreadlab.errors import InputError
-from spreadlab.files import lock_for
+from spreadlab.files import lock_for, user_path
 
 FIXED_URL = "https://www.cs.toronto.edu/~larocheh/public/datasets/binarized_mnist"
 FIXED_FILES = tuple(f"binarized_mnist_{part}.amat" for part in ("train", "valid", "test"))
@@ -34,7 +34,7 @@ def load_binarized_mnist(
     if bundled_sample:
         sample = load_mnist(root, bundled_sample=True)
         return _with_splits(sample, _drawn_once(sample, SPLITS), "binarised once")
-    root = Path(root).expanduser()
+    root = user_path(root)
     parts = [_read_amat(_find_amat(root, name, download)) for name in FIXED_FILES]
     return ImageSet(
         name="binarized_mnist",

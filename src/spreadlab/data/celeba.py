@@ -17,7 +17,7 @@ from PIL import Image
 from spreadlab.data.cache import cached_images
 from spreadlab.data.images import SPLITS, ImageSet, Pixels
 from spreadlab.errors import InputError, require_choice, require_count
-from spreadlab.files import digest, lock_for
+from spreadlab.files import digest, lock_for, user_path
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def load_celeba(
     preprocessing = f"140x140 centre crop, antialiased {resize} resize to 64x64"
     if max_per_split is not None:
         require_count("max_per_split", max_per_split)
-    root = Path(root).expanduser()
+    root = user_path(root)
     with ExitStack() as open_archives:
         found = find_images(root, open_archives)
         if not found and download:
@@ -87,7 +87,7 @@ def load_celeba(
             raise InputError(f"{root} has no training images, ids up to {LAST_IDS[0]}. {REMEDY}")
         files = [found[i] for split_ids in ids for i in split_ids]
         name = digest([preprocessing, ids, [file.version for file in files]])
-        cache = Path(cache_dir).expanduser() / f"celeba-{name}.bin"
+        cache = user_path(cache_dir) / f"celeba-{name}.bin"
         decode = partial(_decode, resize=FILTERS[resize])
         pixels, checksum = cached_images(cache, files, decode, (SIDE, SIDE, 3))
 

@@ -16,7 +16,7 @@ from spreadlab.data.decoding import decode_picture, inspect_pictures, listing_un
 from spreadlab.data.images import SPLITS, ImageSet, Pixels, first_occurrences
 from spreadlab.data.pictures import find_pictures
 from spreadlab.errors import ArgumentError, InputError, is_number, require_count
-from spreadlab.files import digest
+from spreadlab.files import digest, user_path
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def load_folder(
         raise ArgumentError("size", f"is {size!r}. Set it to 32, 64 or 128.")
     if max_per_split is not None:
         require_count("max_per_split", max_per_split, at_least=2)
-    folder, cache_dir = Path(str(path)).expanduser(), Path(cache_dir).expanduser()
+    folder, cache_dir = user_path(path), user_path(cache_dir)
     shape = (int(size), int(size), 3)
     # Sort by hash, not by name, so that `max_per_split` draws from every subfolder.
     found = sorted(find_pictures(folder), key=lambda file: (_hash_of(file, folder), file))

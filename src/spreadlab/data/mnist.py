@@ -16,7 +16,7 @@ import numpy as np
 
 from spreadlab.data.images import SPLITS, ImageSet, Pixels
 from spreadlab.errors import InputError
-from spreadlab.files import lock_for
+from spreadlab.files import lock_for, user_path
 
 ARCHIVES = ("train-images-idx3-ubyte", "t10k-images-idx3-ubyte")
 FULL_COUNTS = (55_000, 5_000, 10_000)
@@ -42,14 +42,14 @@ def load_mnist(root: str | Path, download: bool = True, bundled_sample: bool = F
     """
     if bundled_sample:
         return _image_set("mnist", _bundled_splits())
-    root = Path(root).expanduser()
+    root = user_path(root)
     folders = [root / "MNIST" / "raw", root / "MNIST", root / "raw", root]
     return _image_set("mnist", _splits("MNIST", root, folders, download))
 
 
 def load_fashion_mnist(root: str | Path, download: bool = True) -> ImageSet:
     """Load Fashion-MNIST. Its files have MNIST's names, so they must be in `root/FashionMNIST`."""
-    root = Path(root).expanduser()
+    root = user_path(root)
     folders = [root / "FashionMNIST" / "raw", root / "FashionMNIST"]
     return _image_set("fashion_mnist", _splits("FashionMNIST", root, folders, download))
 

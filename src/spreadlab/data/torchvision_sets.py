@@ -10,7 +10,7 @@ from spreadlab.data.binary import binarised_afresh
 from spreadlab.data.images import ImageSet, Pixels
 from spreadlab.data.mnist import with_validation_split
 from spreadlab.errors import ArgumentError, InputError, require_choice
-from spreadlab.files import lock_for
+from spreadlab.files import lock_for, user_path
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def load_torchvision(
         raise ArgumentError(
             "name", f"is {name}, which is in colour. For binary images, choose {', '.join(GREY)}."
         )
-    root = Path(root).expanduser()
+    root = user_path(root)
     training, test = (_pixels(_open(name, root, train, download)) for train in (True, False))
     if name == "EMNIST":  # its files hold each image transposed
         training, test = training.swapaxes(1, 2).copy(), test.swapaxes(1, 2).copy()

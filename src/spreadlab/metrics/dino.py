@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from spreadlab.errors import ArgumentError, InputError, SpreadlabError, require_count
+from spreadlab.files import user_path
 from spreadlab.metrics.features import FeatureNetwork
 
 MODEL, SIZE = "facebook/dinov2-small", 112
@@ -51,7 +52,7 @@ class DinoFeatures(FeatureNetwork):
         self.sha256 = sha.hexdigest()
 
     def describe(self) -> dict[str, Any]:
-        folder = Path(self.model).expanduser()
+        folder = user_path(self.model)
         model = folder.resolve().name if folder.is_dir() else self.model
         return {"model": model, "size": self.size} | super().describe()
 
@@ -62,7 +63,7 @@ class DinoFeatures(FeatureNetwork):
 
 
 def _pretrained(model: str) -> Any:
-    folder = Path(model).expanduser()
+    folder = user_path(model)
     unavailable = DinoUnavailable(
         f"{model} could not be loaded. Run spreadlab-prepare where there is a network, or name a "
         "folder that holds it."

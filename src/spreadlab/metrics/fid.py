@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from spreadlab.data.images import ImageSet, Pixels, fixed_subset
 from spreadlab.errors import InputError, require_count
+from spreadlab.files import user_path
 from spreadlab.metrics.features import FeatureNetwork, Features, cached_features
 from spreadlab.metrics.frechet import frechet_distance
 
@@ -56,7 +57,7 @@ class FrechetScore:
         self.network = network
         self.split = split
         self.samples = samples
-        self.cache_dir = Path(cache_dir).expanduser()
+        self.cache_dir = user_path(cache_dir)
         self.cache_dir.mkdir(parents=True, exist_ok=True)
         self.reference_images = fixed_subset(data.splits[split], references)
         self.floor_images = fixed_subset(data.splits["train"], samples)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError
-from spreadlab.files import lock_for
+from spreadlab.files import lock_for, user_path
 from spreadlab.metrics.features import FeatureNetwork
 
 OFFICIAL_SHA256_PREFIX = "6726825d"
@@ -41,7 +41,7 @@ class InceptionFeatures(FeatureNetwork):
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float32,
     ):
-        self.path = Path(weights).expanduser() if weights else _official_weights()
+        self.path = user_path(weights) if weights else _official_weights()
         self.device, self.dtype = torch.device(device), dtype
         self.pipeline = PIPELINE.format(str(dtype).removeprefix("torch."))
         self.network = stock_network(self.path)

@@ -20,7 +20,7 @@ from spreadlab.errors import (
     require_non_negative,
     require_positive,
 )
-from spreadlab.files import digest
+from spreadlab.files import digest, user_path
 from spreadlab.ica import Matrix
 from spreadlab.ica.estimator import SpreadICA
 from spreadlab.ica.estimator.outliers import find_faults, good_rows
@@ -58,7 +58,7 @@ class FileExperiment(Experiment):
         _check_settings(data, model)
         path = list(map(str, data.path)) if isinstance(data.path, ListConfig) else str(data.path)
         self.parts = find_parts(path)
-        run_dir = Path(str(cfg.run_dir)).expanduser().resolve() if cfg.run_dir else None
+        run_dir = user_path(cfg.run_dir).resolve() if cfg.run_dir else None
         if run_dir:
             _protect_files(run_dir, self.parts)
         self.fitted = _load_fitted(model) if model.fitted is not None else None
@@ -345,7 +345,7 @@ def _marked_rows(recording: Recording, bad_times: Any, rate: float | None) -> Ro
 
 
 def _load_fitted(model: DictConfig) -> Separation:
-    fitted = Separation.load(Path(str(model.fitted)).expanduser())
+    fitted = Separation.load(user_path(model.fitted))
     if model.components not in (None, len(fitted.unmixing)):
         raise InputError(
             f"model.components is {model.components}, but model.fitted has "

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from spreadlab.errors import InputError, require_choice, require_count
+from spreadlab.files import user_path
 from spreadlab.recordings.channels import Choice, choose_channels, plain_unit
 from spreadlab.recordings.formats import (
     MAX_BYTES,
@@ -148,7 +149,7 @@ def open_recording(
 
 def find_parts(path: Paths) -> list[Path]:
     """List a recording's files. Only a WAV recording can have more than one."""
-    parts = [Path(p).expanduser() for p in ([path] if isinstance(path, str | Path) else path)]
+    parts = [user_path(p) for p in ([path] if isinstance(path, str | Path) else path)]
     if parts and parts[0].exists() and parts[0].name.lower().endswith(MNE_SUFFIXES):
         raise InputError(
             f"{parts[0]} is in a format that MNE reads. In Python, open it with raw = "

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping
+from spreadlab.files import read_mapping, user_path
 from spreadlab.runs.record import CONFIG, FINGERPRINTS, RECORD, file_beside, flatten, read_record
 from spreadlab.training.history import HISTORY
 
@@ -126,7 +126,7 @@ def read_records(folder: str | Path) -> pd.DataFrame:
         ['mean', 'sem', 'count']
     """
     unreadable: list[Path] = []
-    records = read_results(Path(folder).expanduser(), unreadable)
+    records = read_results(user_path(folder), unreadable)
     for path in unreadable:
         log.warning("Skipping %s. %s.", path, UNREADABLE)
     if not records:

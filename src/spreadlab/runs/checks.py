@@ -8,12 +8,12 @@ import json
 import logging
 from collections.abc import Iterable, Mapping
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
 from spreadlab.errors import InputError, require_choice, require_count, require_positive
+from spreadlab.files import user_path
 from spreadlab.runs.building import build, locate
 from spreadlab.runs.record import flatten
 
@@ -118,9 +118,8 @@ def validate(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
     require_count("checkpoint.every_epochs", given["checkpoint.every_epochs"])
     require_within_limits(settings, expected)
     # Its reader would say so too, but only after importing libraries for seconds.
-    path, reader = given.get("data.path"), given.get("data._target_", "spreadlab.")
-    is_own = isinstance(path, str) and str(reader).startswith("spreadlab.")
-    if is_own and not Path(str(path)).expanduser().exists():
+    path, reader = given.get("data.path"), given.get("data._target_") or "spreadlab."
+    if isinstance(path, str) and reader.startswith("spreadlab.") and not user_path(path).exists():
         raise InputError(f"There is no file or folder {path}. Check data.path.")
 
 

@@ -25,6 +25,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from spreadlab.errors import InputError
+from spreadlab.files import user_path
 from spreadlab.runs.building import locate, make_importable
 from spreadlab.runs.checks import unknown_key
 from spreadlab.runs.record import flatten
@@ -203,9 +204,6 @@ def quoted(text: str) -> str:
 
 
 def _quote_value(text: str, sweep: bool) -> str:
-    expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for a name such as "~draft")
-    if expanded.startswith("~"):
-        return _quote_value(f"./{text}", sweep)
     try:
         value: object = OverridesParser.create().parse_overrides([f"key={text}"])[0].value()
     except HydraException as error:
@@ -213,7 +211,7 @@ def _quote_value(text: str, sweep: bool) -> str:
     is_read_as_written = isinstance(value, str | int | float) and str(value) == text
     if text == "null" or (is_read_as_written and "${" not in text):
         return text
-    if os.path.lexists(expanded):
+    if os.path.lexists(user_path(text)):
         return quoted(text)
     if isinstance(value, str | list):  # in Hydra's quotes or escapes, an interpolation, or a list
         return text

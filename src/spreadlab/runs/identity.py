@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from spreadlab.files import digest
+from spreadlab.files import digest, user_path
 from spreadlab.runs.config import as_dict, select
 from spreadlab.runs.migrations import migrate_settings, without_added_defaults
 from spreadlab.runs.record import flatten
@@ -122,6 +122,6 @@ def stage_fingerprints(config: dict[str, Any], fingerprints: Mapping[str, str]) 
 def stage_folder(
     run_folder: Path, config: dict[str, Any], fingerprints: Mapping[str, str], data_name: str
 ) -> Path:
-    stages = Path(str(config["stages_dir"] or run_folder.absolute().parent / "stages"))
+    stages = user_path(config["stages_dir"] or run_folder.absolute().parent / "stages")
     identity = digest([stage_settings(config), stage_fingerprints(config, fingerprints)])[:8]
-    return stages.expanduser() / f"{data_name}-{config['scale']}-seed{config['seed']}-{identity}"
+    return stages / f"{data_name}-{config['scale']}-seed{config['seed']}-{identity}"

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from spreadlab.data import ImageSet
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping
+from spreadlab.files import read_mapping, user_path
 from spreadlab.runs.building import build
 from spreadlab.runs.config import compose
 from spreadlab.runs.loading import Run, allow_imports, load
@@ -93,7 +93,7 @@ def data_of(folder: Path, moved_to: Path | None = None, trust_code: bool = False
     place = "path" if "path" in section else "root"
     if moved_to:
         section[place] = str(moved_to)
-    elif place in section and not Path(str(section[place])).expanduser().exists():
+    elif place in section and not user_path(section[place]).exists():
         if place == "path":
             raise InputError(f"The run's data are not at {section[place]}. Give --data PATH.")
         section[place] = usual_paths().data.root

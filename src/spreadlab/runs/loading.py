@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from spreadlab.errors import InputError, require_choice
-from spreadlab.files import read_mapping, require_entries, write_json
+from spreadlab.files import read_mapping, require_entries, user_path, write_json
 from spreadlab.parts import ForeignPart, rebuild
 from spreadlab.runs import inference
 from spreadlab.runs.building import build, locate, make_importable
@@ -135,7 +135,7 @@ class Run:
         Returns:
             The folder.
         """
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         if not self.finished:
             raise InputError("The run is unfinished. Give its command again, and then save it.")
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -226,7 +226,7 @@ def load(
     Returns:
         A `Run`, with the `model` and the `record`, and methods such as `sample` and `encode`.
     """
-    folder = Path(run_dir).expanduser()
+    folder = user_path(run_dir)
     finished = (folder / RECORD).exists()
     record, path = _finished(folder) if finished else _unfinished(folder)
     if trust_code and (folder / CONFIG).exists():

@@ -13,6 +13,7 @@ from spreadlab.data import ImageSet
 from spreadlab.data.images import Pixels, fixed_subset, to_pixels
 from spreadlab.data.pictures import Pictures
 from spreadlab.errors import InputError
+from spreadlab.files import user_path
 from spreadlab.metrics.dino import MODEL, SIZE, DinoFeatures, DinoUnavailable
 from spreadlab.metrics.features import Features, cached_features
 from spreadlab.metrics.fid import (
@@ -92,7 +93,7 @@ def score(
         generated = _open(source, shape, samples or (own["samples"] if shape else None), seed)
         _require_two(generated, source)
 
-    sides = generated, real, Path(paths.cache_dir).expanduser()
+    sides = generated, real, user_path(paths.cache_dir)
     scores = _inception_scores(*_both_features(inception, "FID", *sides), place)
     if dinov2:
         scores["dino"] = distance(*_both_features(dinov2, "DINO", *sides))

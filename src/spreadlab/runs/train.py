@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 
 from spreadlab.errors import InputError
-from spreadlab.files import read_mapping, write_json
+from spreadlab.files import read_mapping, user_path, write_json
 from spreadlab.runs.building import build, locate, source_fingerprints
 from spreadlab.runs.checks import build_callbacks, check_optimized_metric, validate
 from spreadlab.runs.config import as_dict, compose_choices
@@ -150,7 +150,7 @@ def plan_job(cfg: DictConfig) -> Job:
             raise InputError(f"{cfg.experiment} takes no optimiser and no gradient clipping.")
     overrides = overrides_of(cfg, defaults)
     name = run_name(cfg.experiment, cfg.scale, cfg.seed, overrides)
-    folder = Path(str(cfg.run_dir or RUNS / name)).expanduser()
+    folder = user_path(cfg.run_dir or RUNS / name)
     cfg.run_dir = str(folder).replace("${", r"\${")  # for the loggers
     return Job(cfg, overrides, folder, world_size)
 

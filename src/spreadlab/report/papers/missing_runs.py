@@ -15,6 +15,7 @@ from typing import Any
 
 from spreadlab.data.celeba import find_images
 from spreadlab.errors import InputError, SpreadlabError
+from spreadlab.files import user_path
 from spreadlab.report.papers.rows import SCALES, Overrides, Row
 from spreadlab.report.records import Record, read_results, read_run
 from spreadlab.runs.config import as_dict, compose, quote_paths, quoted
@@ -186,7 +187,7 @@ class Plan:
     def _leave_out_absent_celeba(self) -> None:
         faces = [row for row in self.rows if row.experiment.startswith("celeba")]
         roots = [word for word in self.overrides if _key_of(word) == "data.root"]
-        root = Path(str(compose(["experiment=celeba_vae", *roots]).data.root)).expanduser()
+        root = user_path(compose(["experiment=celeba_vae", *roots]).data.root)
         with ExitStack() as open_archives:
             if faces and not find_images(root, open_archives):
                 log.warning("Leaving out CelebA: there are no images in %s.", root)
