@@ -1,5 +1,6 @@
 """Grids of images, as PNG files."""
 
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def save_pairs(above: Tensor, below: Tensor, path: Path, columns: int = COLUMNS)
 
 def save_grid(images: Tensor, path: Path, columns: int = COLUMNS) -> Path:
     with atomic_write(path) as file:
-        Image.fromarray(tiled(images, columns)).save(file, format="png")
+        # For pictures, run lengths compress about as well as the default, in a quarter of the time.
+        Image.fromarray(tiled(images, columns)).save(file, "png", compress_type=zlib.Z_RLE)
     return path
 
 

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,6 +136,7 @@ def test_a_stored_belief_net_on_an_array_is_still_the_same_run():
     assert as_dict(cfg.data)["binary"] is True
     data = {"_target_": "spreadlab.data.binary.load_binary_array", "path": "mine.npy"}
     assert differences(settings_of(cfg) | {"data": data}, settings_of(cfg)) == {}
+    Path("mine.npy").touch()
     assert plan_job(cfg).folder.name == "sbn_vimco-paper-seed0-746e0374"
 
 
