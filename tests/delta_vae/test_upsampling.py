@@ -6,14 +6,23 @@ from spreadlab.delta_vae import ConvAutoencoder, ResidualAutoencoder, SpatialAut
 from spreadlab.delta_vae.residual_networks import UpsampleConv, UpsampleToImage
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("size", [(1, 1), (3, 5)])
-def test_each_layer_is_a_convolution_of_the_repeated_pixels(size):
-    features = torch.randn(2, 4, *size)
+def test_each_layer_and_its_gradient_are_those_of_convolving_repeated_pixels(size, device):
+    place = {"device": device, "dtype": torch.float64, "memory_format": torch.channels_last}
+    features = torch.randn(2, 4, *size).to(**place).requires_grad_()
     repeated = interpolate(features, scale_factor=2)
-    inner, last = UpsampleConv(4, 6), UpsampleToImage(4, 3)
-    kernel = inner.weight.transpose(0, 1).flip(2, 3)
-    torch.testing.assert_close(inner(features), conv2d(repeated, kernel, padding=1))
-    torch.testing.assert_close(last(features), conv2d(repeated, last.weight, last.bias, padding=2))
+    inner, last = UpsampleConv(4, 6).to(**place), UpsampleToImage(4, 3).to(**place)
+    plain = {
+        inner: conv2d(repeated, inner.weight.transpose(0, 1).flip(2, 3), padding=1),
+        last: conv2d(repeated, last.weight, last.bias, padding=2),
+    }
+    for layer, expected in plain.items():
+        found, inputs = layer(features), [features, *layer.parameters()]
+        torch.testing.assert_close(found, expected)
+        losses = (outputs.sin().sum() for outputs in (found, expected))
+        gradients = (torch.autograd.grad(loss, inputs, retain_graph=True) for loss in losses)
+        torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize(("upsampling", "has_grid"), [("nearest", False), ("transposed", True)])

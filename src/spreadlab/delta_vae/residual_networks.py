@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, pixel_shuffle
+from torch.nn.functional import conv2d, pixel_shuffle
 
 from spreadlab.delta_vae.networks import Autoencoder, ToChannelsLast, normalised
 from spreadlab.errors import ArgumentError, InputError, require_choice, require_count
@@ -205,4 +205,7 @@ class UpsampleToImage(nn.Conv2d):
 
 
 def _window_sums(values: Tensor, padding: int = 0) -> Tensor:
-    return avg_pool2d(values, 2, stride=1, padding=padding, divisor_override=1)
+    # Not `avg_pool2d`: on channels-last input, its gradient can be wrong on a GPU (PyTorch issues
+    # 188344 and 175190).
+    channels = values.shape[1]
+    return conv2d(values, values.new_ones(channels, 1, 2, 2), padding=padding, groups=channels)
