@@ -109,3 +109,10 @@ def test_a_gpu_fits_the_same_mixture_with_or_without_tf32(set_precision):
     torch.testing.assert_close(*fits, rtol=0, atol=0)
     on_cpu = log_likelihood(fit_gaussian_mixture(codes, 3, 5, 1e-3, 0), codes)
     assert log_likelihood(fits[0][0], codes.cuda()) == pytest.approx(on_cpu, abs=1e-3)
+
+
+def test_a_quick_fit_shows_no_bar_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr("tqdm.std.time", lambda: 0.0)  # so that it is quick on any machine
+    fit_gaussian_mixture(torch.randn(50, 2), components=1, iterations=1, min_variance=0.1, seed=0)
+    assert not capsys.readouterr().err

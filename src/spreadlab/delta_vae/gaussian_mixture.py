@@ -49,7 +49,8 @@ def fit_gaussian_mixture(
         raise InputError("The codes hold NaN or infinity, so no mixture can be fitted to them.")
     origin = codes.mean(dim=0)
     codes = (codes - origin).float()  # far from the origin, float32 would lose their distances
-    bar = tqdm(total=iterations + 1, desc="Fitting the mixture", unit="iteration", disable=None)
+    # The delay keeps the quick fit for each preview from breaking into training's own bar.
+    bar = tqdm(total=iterations + 1, desc="Fitting the mixture", disable=None, delay=2)
     with bar, without_tf32(), torch.autocast(codes.device.type, enabled=False):
         labels = _k_means(codes, _first_centres(codes, components, seed))
         clusters = torch.arange(components, device=codes.device)
