@@ -12,6 +12,7 @@ import spreadlab
 from spreadlab.commands import evaluate, sample
 from spreadlab.errors import InputError
 from spreadlab.runs import images as sources
+from spreadlab.runs.building import source_fingerprints
 from spreadlab.runs.config import as_dict, compose, options_of, searching
 from spreadlab.runs.identity import shareable_settings
 from spreadlab.runs.train import train
@@ -188,6 +189,7 @@ def test_ones_own_data_go_to_no_logger_unless_asked_and_their_paths_to_none(writ
         ("nn.Flatten(), nn.Linear", "nn.Flatten(), activation(), nn.Linear", False),
         ("return nn.ReLU()", "return nn.Tanh()", False),
         ("SLOPE = 1", "SLOPE = 2", False),
+        ("SIZES = [SLOPE, 3]", "SIZES = [SLOPE, 4]", False),
         ("latent_dim=3)\n\ndef read", "latent_dim=3)  # a comment\n\ndef read", True),
         ("variance**0.5", "variance", True),
     ],
@@ -195,7 +197,8 @@ def test_ones_own_data_go_to_no_logger_unless_asked_and_their_paths_to_none(writ
 def test_after_ones_own_class_is_edited_neither_its_run_nor_its_stage_is_reused(
     write, old, new, same
 ):
-    helper = "SLOPE = 1\ndef activation():\n    assert SLOPE\n    return nn.ReLU()\n"
+    helper = "SLOPE = 1\nSIZES = [SLOPE, 3]\ndef activation():\n    SIZES.append(0)\n"
+    helper += "    return nn.ReLU()\n"
     source = (
         PARTS.replace("nn.Linear(784, units))", "nn.Linear(784, units), activation())") + helper
     )
@@ -214,3 +217,7 @@ def test_after_ones_own_class_is_edited_neither_its_run_nor_its_stage_is_reused(
     assert (first.record["provenance"]["parent"] == second.record["provenance"]["parent"]) == same
     with nullcontext() if same else pytest.raises(InputError, match=r"source of my_parts\.Net was"):
         assert trained(source.replace(old, new), "a") == first
+    if same:  # the list has grown meanwhile, which is no edit
+        fingerprints = source_fingerprints(first.record["settings"])
+        sys.modules["my_parts"].activation()
+        assert source_fingerprints(first.record["settings"]) == fingerprints

@@ -6,7 +6,8 @@ import pkgutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -123,16 +124,32 @@ def _sources(definition: Any, found: dict[Any, str]) -> dict[Any, str]:
         return found
     found[definition] = ast.unparse(tree)
     module = inspect.getmodule(definition)
-    for node in ast.walk(tree):
+    nodes, assignments = list(ast.walk(tree)), _assignments_in(module)
+    for node in nodes:
         used = _value_of(node, module)
         if isinstance(used, int | float | str):
             found[definition] += f" {used!r}"
-        elif (
-            isinstance(used, type | FunctionType)
-            and used not in found
-            and _is_users(used, definition)
-        ):
-            _sources(used, found)
+        elif isinstance(used, type | FunctionType):
+            if used not in found and _is_users(used, definition):
+                _sources(used, found)
+        elif isinstance(node, ast.Name):
+            # A list or an object can change as the program runs, so take the lines that made it.
+            for statement in assignments.pop(node.id, []):
+                found[definition] += f" {ast.unparse(statement)}"
+                nodes += ast.walk(statement)
+    return found
+
+
+def _assignments_in(module: Any) -> dict[str, list[ast.stmt]]:
+    """List a module's top-level assignments, under each name that they set or change."""
+    found: dict[str, list[ast.stmt]] = {}
+    with suppress(OSError, TypeError):  # a notebook has no file
+        for statement in ast.parse(inspect.getsource(module)).body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+                targets = getattr(statement, "targets", None) or [statement.target]  # type: ignore[union-attr]
+                for node in chain(*map(ast.walk, targets)):
+                    if isinstance(node, ast.Name):
+                        found.setdefault(node.id, []).append(statement)
     return found
 
 
