@@ -133,6 +133,13 @@ def test_its_checkpoint_loads_and_resumes_exactly(family):
     assert loaded.history == unbroken.history
 
 
+@FAMILIES
+def test_an_epoch_without_validation_does_not_repeat_the_last_ones_scores(family):
+    module, inputs = family()
+    fit(module, inputs, max_epochs=3, check_val_every_n_epoch=2, enable_checkpointing=False)
+    assert ["validation_loss" in row for row in module.history] == [False, True, False]
+
+
 @pytest.mark.parametrize("family", [learned_spread, belief_net])
 def test_a_checkpoint_loads_and_resumes_if_its_settings_came_from_numpy(family):
     decay, weight_decay = np.logspace(-1, -2, 2)

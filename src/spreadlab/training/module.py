@@ -91,6 +91,7 @@ class TrainingModule(Part, QuickModule, ABC):
         self._totals = torch.zeros(())
         self._resumed: Checkpoint = {}
         self._clip_value: float | None = None
+        self._scored_in: dict[str, int] = {}  # the last epoch that scored each held-out curve
 
     @property
     @abstractmethod
@@ -314,7 +315,11 @@ class TrainingModule(Part, QuickModule, ABC):
             return
         self._epoch_start = self.step
         means = self.trainer.strategy.reduce(self._totals * self._loss_weight) / steps
-        logged = {name: value.item() for name, value in self.trainer.callback_metrics.items()}
+        logged = {
+            name: value.item()
+            for name, value in self.trainer.callback_metrics.items()
+            if self._scored_in.get(name, self.epoch) == self.epoch  # Lightning keeps old values
+        }
         logged.pop("train_loss_step", None)
         self._require_finite(means, torch.tensor([logged.get(name, 0) for name in self.curves]))
         row = self.summarise_epoch(means.tolist())
@@ -428,6 +433,7 @@ class TrainingModule(Part, QuickModule, ABC):
         for name in [only] if only else values:
             curve = f"{split}_{name}_{loader}" if loader else f"{split}_{name}"
             self._log(curve, values[name].mean(), batch_size=len(inputs), add_dataloader_idx=False)
+            self._scored_in[curve] = self.epoch
 
     def _describe_arguments(self) -> dict[str, Any]:
         return {k: describe(v) for k, v in arguments_of(self).items() if k != "hardware"}
