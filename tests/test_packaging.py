@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 STORED = str(ROOT / "tests/runs/d37e33f/delta_vae/finished")
 RUN = "from spreadlab.commands.train import main; sys.argv[1:] = ["
+NO_FACES = ["data.root=nowhere", "data.download=false", f"fid.weights={__file__}"]
 SLOW = "pytorch_lightning torchvision torch._dynamo matplotlib scipy sklearn pillow_heif wandb"
 
 
@@ -34,6 +35,8 @@ def test_every_package_is_in_the_wheel():
         (f"{RUN}'experiment=sbn_vimco', 'likelihood.samples=0']; main()", SLOW),
         (f"{RUN}'experiment=image_folder', 'data.path=nowhere']; main()", SLOW),
         (f"{RUN}'experiment=ica_file', 'data.path=nowhere.csv']; main()", f"{SLOW} sklearn"),
+        (f"{RUN}'experiment=ica_file', 'model.sigma=0']; main()", "matplotlib pytorch_lightning"),
+        (f"{RUN}'experiment=celeba_vae', *{NO_FACES!r}]; main()", SLOW),
     ],
 )
 def test_slow_libraries_are_imported_only_where_they_are_needed(program, unwanted):

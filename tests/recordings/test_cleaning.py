@@ -28,7 +28,7 @@ DRIFT = 400 * np.sin(np.outer(TIME, [0.21, 0.33, 0.47, 0.6]) + np.arange(4))
 
 @pytest.fixture(autouse=True)
 def no_picture(monkeypatch):
-    monkeypatch.setattr(file_experiment, "save_sources", lambda *arguments: [])
+    monkeypatch.setattr("spreadlab.recordings.picture.save_sources", lambda *arguments: [])
 
 
 def brain(seed=0):

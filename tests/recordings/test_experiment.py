@@ -15,7 +15,6 @@ from spreadlab.errors import InputError
 from spreadlab.files import digest
 from spreadlab.ica import make_problem
 from spreadlab.ica.estimator import SpreadICA
-from spreadlab.recordings import experiment as file_experiment
 from spreadlab.recordings.experiment import FileExperiment
 from spreadlab.runs.config import compose
 from spreadlab.runs.train import FinishedRun, train
@@ -32,7 +31,7 @@ BRAIN = RNG.laplace(size=(2000, 2)) @ [[10, 5, -8], [3, 12, 7]] + [100, -50, 0]
 def no_picture(request, monkeypatch):
     """Drawing takes most of a small run's time."""
     if "picture" not in request.node.name:
-        monkeypatch.setattr(file_experiment, "save_sources", lambda *arguments: [])
+        monkeypatch.setattr("spreadlab.recordings.picture.save_sources", lambda *arguments: [])
 
 
 def separate(*overrides):

@@ -236,10 +236,7 @@ class DeltaVAEExperiment(Experiment):
         return scores | {f"{distance.name}_floor": distance.floor() for distance in self.distances}
 
     def _load_distances(self) -> list[FrechetScore]:
-        """Load the feature networks of FID and the DINO distance, and then the images.
-
-        The networks come first, so that missing weights fail before the slow caching of the images.
-        """
+        """Load the feature networks of FID and the DINO distance."""
         fid, dino, device = self.cfg.fid, self.cfg.dino, self.hardware.device
         if fid.enabled is not True:
             count = len(self.data.splits[fid.split])
@@ -253,17 +250,19 @@ class DeltaVAEExperiment(Experiment):
                 return []
         from spreadlab.metrics.dino import DinoFeatures, DinoUnavailable
         from spreadlab.metrics.fid import FID, DinoDistance
-        from spreadlab.metrics.inception import InceptionFeatures
+        from spreadlab.metrics.inception import InceptionFeatures, find_weights
 
+        # Missing weights must not wait for the images' cache, nor missing images for the networks.
+        weights = find_weights(fid.weights)
+        protocol = self.data, fid.split, fid.samples, fid.references, self.cfg.cache_dir
         dtype = torch.bfloat16 if not fid.exact and has_native_bfloat16(device) else torch.float32
-        networks: dict[Any, Any] = {FID: InceptionFeatures(fid.weights, device, dtype)}
+        networks: dict[Any, Any] = {FID: InceptionFeatures(weights, device, dtype)}
         try:
             if dino.model:
                 networks[DinoDistance] = DinoFeatures(dino.model, dino.size, device)
         except DinoUnavailable as error:
             log.warning("There will be no DINO distance: %s", error)
             self._missing = error
-        protocol = self.data, fid.split, fid.samples, fid.references, self.cfg.cache_dir
         return [distance(network, *protocol) for distance, network in networks.items()]
 
 

@@ -41,7 +41,7 @@ class InceptionFeatures(FeatureNetwork):
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float32,
     ):
-        self.path = user_path(weights) if weights else _official_weights()
+        self.path = find_weights(weights)
         self.device, self.dtype = torch.device(device), dtype
         self.pipeline = PIPELINE.format(str(dtype).removeprefix("torch."))
         self.network = stock_network(self.path)
@@ -66,8 +66,6 @@ class InceptionFeatures(FeatureNetwork):
 
 def stock_network(weights: Path) -> nn.Module:
     """Build pytorch-fid's network unchanged, with the weights from a file."""
-    if not weights.is_file():
-        raise InputError(f"The FID weights {weights} do not exist. {REMEDY}")
     # pytorch-fid imports torchvision, which takes seconds.
     from unittest.mock import patch
 
@@ -82,7 +80,12 @@ def stock_network(weights: Path) -> nn.Module:
         raise InputError(f"{weights} is not pytorch-fid's Inception weights. {REMEDY}") from error
 
 
-def _official_weights() -> Path:
+def find_weights(given: str | Path | None) -> Path:
+    """Return the file that is `given`, or else the official one, which is downloaded once."""
+    if given:
+        if not (path := user_path(given)).is_file():
+            raise InputError(f"The FID weights {path} do not exist. {REMEDY}")
+        return path
     path = Path(torch.hub.get_dir()) / "checkpoints" / OFFICIAL_FILE
     try:
         if not path.exists():

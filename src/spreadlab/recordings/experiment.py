@@ -27,7 +27,6 @@ from spreadlab.ica.estimator.outliers import find_faults, good_rows
 from spreadlab.ica.estimator.whitening import Rows, choose_rows, fit_whitening
 from spreadlab.recordings.formats import Column, columns_of, counted
 from spreadlab.recordings.formats.wav import WavFiles
-from spreadlab.recordings.picture import SourceSummary, save_sources, summarise
 from spreadlab.recordings.recording import Recording, digest_files, find_parts, open_recording
 from spreadlab.recordings.separation import (
     SEPARATION,
@@ -39,6 +38,7 @@ from spreadlab.runs.experiment import Experiment, Outcome
 from spreadlab.runs.record import CONFIG, RECORD, RUNS, read_record
 
 if TYPE_CHECKING:
+    from spreadlab.recordings.picture import SourceSummary
     from spreadlab.training.devices import Hardware
 
 log = logging.getLogger(__name__)
@@ -190,6 +190,8 @@ class FileExperiment(Experiment):
         return {"data": self.data_digest, "file": self.file_digest} | fitted
 
     def evaluate(self, folder: Path) -> Outcome:
+        from spreadlab.recordings.picture import save_sources, summarise  # it imports Matplotlib
+
         recording, samples, separation = self.recording, self.recording.samples, self.separation
         found = np.setdiff1d(np.array(separation.outliers, np.intp), self.marked)
         notices = [*self.notices, *self._describe_rows(found), *self._describe_fit()]
@@ -364,7 +366,7 @@ def _protect_files(run_dir: Path, parts: list[Path]) -> None:
 
 
 def _measure(
-    samples: Matrix, separation: Separation, summaries: list[SourceSummary]
+    samples: Matrix, separation: Separation, summaries: list["SourceSummary"]
 ) -> dict[str, float]:
     """Compute the run's metrics, over the rows that were not left out."""
     values = samples[choose_rows(separation.good_rows(len(samples)), 20_000)] - separation.mean
