@@ -1,7 +1,7 @@
 """Describing a network, noise or map as plain data, and building it again without running code."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any, Self
@@ -48,13 +48,14 @@ def arguments_of(part: Part) -> dict[str, Any]:
     """Return the arguments that would build `part` as it is now.
 
     They are those that it was built with, unless an attribute of the same name has been set since,
-    as when a callback lowers a noise's `sigma` or replaces the noise.
+    as when a callback lowers a noise's `sigma` or replaces the noise. A parameter or a buffer does
+    not count, because the weights hold it.
     """
     positional, named = vars(part)["_arguments"]
     _, *takes = inspect.signature(type(part).__init__).parameters.values()
     arguments = dict(zip((argument.name for argument in takes), positional, strict=False)) | named
     for argument in takes:
-        now: Any = getattr(part, argument.name, ...)
+        now: Any = (vars(part) | vars(part).get("_modules", {})).get(argument.name, ...)
         now = now.item() if getattr(now, "shape", None) == () else now
         is_plain = now is None or isinstance(now, Part | str | int | float)
         if is_plain and (argument.name in arguments or now != argument.default):
@@ -75,6 +76,8 @@ def describe(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, type):
         value = partial(value)
     if isinstance(value, partial):
@@ -96,12 +99,12 @@ def rebuild(description: Any, **more: object) -> Any:
     return partial(target, **arguments) if description.get("_partial_") else target(**arguments)
 
 
-def restore(part: Any, description: dict[str, Any]) -> Any:
-    """Give `part` the description's values, or build a new part if they are not its attributes."""
+def restore(part: Any, description: dict[str, Any], build: Callable[[Any], Any] = rebuild) -> Any:
+    """Give `part` the description's values, or `build` another if they are not its attributes."""
     now = describe(part)
     changes = {name: value for name, value in description.items() if value != now.get(name)}
     if not changes.keys() <= vars(part).keys():
-        return rebuild(description)
+        return build(description)
     vars(part).update(changes)
     return part
 

@@ -221,3 +221,41 @@ def test_after_ones_own_class_is_edited_neither_its_run_nor_its_stage_is_reused(
         fingerprints = source_fingerprints(first.record["settings"])
         sys.modules["my_parts"].activation()
         assert source_fingerprints(first.record["settings"]) == fingerprints
+
+
+LEARNED_NOISE = """
+import math, torch
+from spreadlab.spread import Noise
+
+class Learned(Noise):
+    def __init__(self, sigma, weight, limits):
+        super().__init__()
+        self.sigma = torch.nn.Parameter(torch.tensor(math.log(sigma)))
+        self.weight, self.least = 2 * weight, limits["least"]
+
+    def sample_like(self, points):
+        self.weight = max(self.least, self.weight - 0.125 * self.training)
+        return self.sigma.exp() * torch.randn_like(points)
+
+    def energy(self, residuals):
+        return self.weight * (residuals / self.sigma.exp()).square().flatten(1).sum(1)
+
+    def log_normaliser(self, dimensions):
+        return dimensions * self.sigma
+"""
+
+
+def test_ones_own_noise_resumes_and_reopens_with_what_it_learned_or_changed(
+    write, tiny, assert_same_run
+):
+    write("my_parts.py", LEARNED_NOISE)
+    write(
+        "spread/own.yaml", "{_target_: my_parts.Learned, sigma: 0.3, weight: 2, limits: {least: 1}}"
+    )
+    with searching("mine"):
+        unbroken = train(tiny("mnist_gaussian", "spread=own"))
+        train(tiny("mnist_gaussian", "spread=own", "run_dir=run", "schedule.epochs=2"))
+        assert_same_run(train(tiny("mnist_gaussian", "spread=own", "run_dir=run")), unbroken)
+    noise = spreadlab.load("run", trust_code=True)._inference.vae.noise
+    assert noise.weight == 4 - 12 * 0.125  # the spread's two turns have twelve steps
+    assert 0 < abs(noise.sigma.exp().item() - 0.3) < 0.01

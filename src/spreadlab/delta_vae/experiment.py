@@ -21,7 +21,7 @@ from spreadlab.delta_vae.samplers import Sampler
 from spreadlab.delta_vae.schedule import Phase
 from spreadlab.errors import InputError, require_choice, require_count, require_non_negative
 from spreadlab.modes import measuring
-from spreadlab.parts import describe
+from spreadlab.parts import describe, restore
 from spreadlab.runs.building import build, build_optimiser, load_images, naming_keys
 from spreadlab.runs.checks import require_two_a_rank
 from spreadlab.runs.experiment import Experiment, Outcome
@@ -160,8 +160,9 @@ class DeltaVAEExperiment(Experiment):
             settings = settings["first_stage"]  # the run is still in its first stage
         parts = {"noise": settings["spread"], "map": describe(IdentityMap())}
         parts |= {name: settings[name] for name in ("map", "objective") if name in settings}
-        parts |= run.stored.get("changed_parts", {})
         vae = DeltaVAE(run.model, **{name: run.build(part) for name, part in parts.items()})
+        for name, description in run.stored.get("changed_parts", {}).items():
+            setattr(vae, name, restore(getattr(vae, name), description, run.build))
         weights = run.stored["state_dict"].items()
         for prefix in DeltaVAEExperiment.spread_weights:
             own = {key.removeprefix(prefix): v for key, v in weights if key.startswith(prefix)}
