@@ -259,3 +259,29 @@ def test_ones_own_noise_resumes_and_reopens_with_what_it_learned_or_changed(
     noise = spreadlab.load("run", trust_code=True)._inference.vae.noise
     assert noise.weight == 4 - 12 * 0.125  # the spread's two turns have twelve steps
     assert 0 < abs(noise.sigma.exp().item() - 0.3) < 0.01
+
+
+SAMPLERS_WITHOUT_STATE = """
+from spreadlab.delta_vae import Sampler
+
+class Truncated(Sampler):
+    def transform(self, normal, uniform):
+        return normal / 10
+
+class Forgetful(Truncated):
+    def fit(self, source, seed):
+        self.mean = source(10).mean(dim=0)
+"""
+
+
+def test_a_sampler_without_state_is_loaded_unless_it_would_forget_its_fit(write, tiny):
+    write("my_parts.py", SAMPLERS_WITHOUT_STATE)
+    for name in ("Truncated", "Forgetful"):
+        write(f"sampler/{name}.yaml", f"_target_: my_parts.{name}")
+    with searching("mine"):
+        with pytest.raises(InputError, match="Forgetful has a fit, but nowhere to save"):
+            train(tiny("mnist_gaussian", "sampler=Forgetful"))
+        folder = train(tiny("mnist_gaussian", "sampler=Truncated")).folder
+    run = spreadlab.load(folder, trust_code=True)
+    expected = run.model.decode(run.model.prior_codes(3).float() / 10)
+    torch.testing.assert_close(run.sample(3), expected)

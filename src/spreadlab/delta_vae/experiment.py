@@ -64,6 +64,11 @@ class DeltaVAEExperiment(Experiment):
             cfg.image_shape = list(self.data.image_shape)
         self.vae, self.first_vae = build_vae(cfg, cfg), build_vae(cfg, cfg.first_stage)
         self.sampler = _part(cfg.sampler, Sampler, latent_dim=self.vae.model.latent_dim)
+        if type(self.sampler).fit is not Sampler.fit and not self.sampler.state_dict():
+            raise InputError(
+                f"{cfg.sampler._target_} has a fit, but nowhere to save what it learns. Call "
+                "register_buffer for that in its constructor."
+            )
         self.initial_statistics = evaluation.spread_statistics(self.vae)
         self._missing: Exception | None = None
         self.distances = self._load_distances()
@@ -150,8 +155,7 @@ class DeltaVAEExperiment(Experiment):
         generated = pictures.save_generated(vae, sampler, folder)
         real = pictures.save_beside_real(vae, held_out, samples, copies.nearest, folder)
         shown = generated + real if self.data.shareable else generated
-        fitted = sampler if sampler.state_dict() else None
-        return Outcome(metrics, shown, provenance, sampler=fitted)
+        return Outcome(metrics, shown, provenance, sampler=None if sampler.is_prior else sampler)
 
     @staticmethod
     def reopen(run: Run) -> DeltaVAEInference:
@@ -223,13 +227,13 @@ class DeltaVAEExperiment(Experiment):
         return time.monotonic() - started
 
     def _sample_scores(self, model: Autoencoder) -> dict[str, float]:
-        """Score the run's samples, and with `fid.prior` and a fitted sampler the prior's too."""
+        """Score the run's samples, and with `fid.prior` and another sampler the prior's too."""
         if not self.distances:
             return {}
         count = self.distances[0].samples
         scores: dict[str, float] = {}
         log.info("Scoring %d samples.", count)
-        prior = {"_prior": None} if self.cfg.fid.prior and self.sampler.state_dict() else {}
+        prior = {"_prior": None} if self.cfg.fid.prior and not self.sampler.is_prior else {}
         for suffix, sampler in ({"": self.sampler} | prior).items():
             pixels = evaluation.sample_pixels(model, count, self.cfg.seed, sampler)
             for distance in self.distances:

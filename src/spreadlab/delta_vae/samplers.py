@@ -26,8 +26,8 @@ CodeSource = Callable[[int | None], Tensor]
 class Sampler(Part, nn.Module, ABC):
     """The base class of distributions over codes, from which a trained decoder generates images.
 
-    A subclass defines `transform`, and `fit` if it learns. It must keep what it learns in its
-    `state_dict`, which is what a run saves.
+    A subclass defines `transform`, and `fit` if it learns. It must keep what it learns in buffers
+    or parameters whose shapes do not change, because those are what a run saves.
 
     A sampler with `learns_by_gradient` is trained as a last stage of the run, which can resume. It
     has the `loss`, the `rate_at` and the sizes that `FlowSampler` has, and needs no `fit`.
@@ -36,6 +36,7 @@ class Sampler(Part, nn.Module, ABC):
         latent_dim: The size Z of a code.
     """
 
+    is_prior = False  # if so, a run need not save it
     learns_by_gradient = False
     takes_any_device = False  # if so, `fit` is given codes on the run's device and not on the CPU
 
@@ -118,6 +119,8 @@ class PriorSampler(Sampler):
     >>> PriorSampler(latent_dim=4).codes(3).shape
     torch.Size([3, 4])
     """
+
+    is_prior = True
 
     def transform(self, normal: Tensor, uniform: Tensor) -> Tensor:
         return normal
