@@ -146,7 +146,8 @@ def test_a_checkpoint_loads_and_resumes_if_its_settings_came_from_numpy(family):
     module, data = family(
         decay=decay, optimiser=partial(torch.optim.Adam, weight_decay=weight_decay)
     )
-    trainer = Trainer(max_epochs=1, **QUIET)
+    stopping = EarlyStopping("train_loss", patience=np.int64(5))
+    trainer = Trainer(max_epochs=1, callbacks=stopping, **QUIET)
     trainer.fit(module, DataLoader(data, 10))
     trainer.save_checkpoint("saved.ckpt")
     loaded = type(module).load_from_checkpoint("saved.ckpt")

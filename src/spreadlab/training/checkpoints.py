@@ -46,9 +46,9 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 def without_numpy(content: Any) -> Any:
     """Copy nested data, with Python's numbers for NumPy's, which `torch.load` would refuse."""
-    if isinstance(content, dict):
+    if type(content) is dict:
         return {key: without_numpy(value) for key, value in content.items()}
-    if isinstance(content, list | tuple):
+    if type(content) in (list, tuple):
         return type(content)(map(without_numpy, content))
     return content.item() if isinstance(content, np.generic) else content
 

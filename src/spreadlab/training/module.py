@@ -344,7 +344,7 @@ class TrainingModule(Part, QuickModule, ABC):
             "ranks": ranks,
             **{key: getattr(self, key) for key in PROGRESS},
         }
-        for key in checkpoint.keys() & {"history", "optimizer_states"}:  # they hold the rates
+        for key in checkpoint.keys() & {"history", "optimizer_states", "callbacks"}:
             checkpoint[key] = without_numpy(checkpoint[key])
         self._require_finite(*checkpoint["state_dict"].values(), *totals)
 
