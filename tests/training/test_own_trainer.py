@@ -352,6 +352,12 @@ def test_a_learned_noise_that_is_put_in_before_the_fit_learns(moves):
     assert moves[1].shape == (16,) and moves[1].all()
 
 
+def test_another_modules_frozen_copy_is_refused():
+    first, inputs = belief_net()
+    with pytest.raises(InputError, match=r"frozen.*load its state_dict"):
+        fit(BeliefNetModule(first.model), inputs, max_epochs=1)
+
+
 def test_an_optimiser_whose_weights_get_no_gradient_is_an_error():
     module, inputs = learned_spread()
     callback = LambdaCallback(

@@ -214,6 +214,11 @@ class TrainingModule(Part, QuickModule, ABC):
             The optimiser.
         """
         learning = [parameter for parameter in parameters if parameter.requires_grad]
+        if not learning:
+            raise InputError(
+                "Every weight to be trained is frozen. To go on from another module's `model`, "
+                "load its state_dict into new networks."
+            )
         # A fused optimiser undoes float16's loss scaling too late for the clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
         return make_optimiser(self.optimiser_factory, learning, rate, fused, self.hardware.dtype)
