@@ -1,4 +1,5 @@
 import csv
+import gc
 import io
 import os
 from unittest.mock import patch
@@ -34,6 +35,10 @@ def pytest_configure():
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["HF_HUB_OFFLINE"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all of the imported libraries
 
 
 def pytest_runtest_setup(item):

@@ -96,7 +96,8 @@ def test_a_second_picture_does_not_replace_the_first(digits_run):
 def test_a_grid_is_torchvisions(count, channels):
     images = 1.2 * torch.rand(count, channels, 5, 7) - 0.1
     save_image(images, "theirs.png", nrow=4)
-    assert save_grid(images, Path("ours.png"), 4).read_bytes() == Path("theirs.png").read_bytes()
+    ours = save_grid(images, Path("ours.png"), 4)
+    np.testing.assert_array_equal(*(np.asarray(Image.open(path)) for path in (ours, "theirs.png")))
 
 
 def test_moved_data_are_asked_for(folder_run, celeba_root):

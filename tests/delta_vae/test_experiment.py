@@ -119,6 +119,7 @@ def test_a_quick_fid_records_its_precision_and_can_leave_out_the_prior(
 ):
     monkeypatch.setattr("spreadlab.delta_vae.experiment.has_native_bfloat16", lambda _: native)
     monkeypatch.setattr("spreadlab.metrics.fid.frechet_distance", lambda *_: 0.0)  # takes seconds
+    monkeypatch.setattr(InceptionFeatures, "features", lambda _, images: images.mean(dim=(2, 3)))
     fid = ["fid.enabled=true", "fid.samples=2", "fid.references=2", "fid.exact=false"]
     fid += ["fid.prior=false", f"fid.weights={inception_weights}"]
     record = train(tiny("mnist_gaussian", "sampler=mixture", *fid)).record
