@@ -168,6 +168,7 @@ def test_the_finding_on_noise_follows_the_records(add_pairs, texts):
     line = line_with("The spread's noise", texts()[0])
     assert "nothing measurable" not in line
     assert "lowers the FID in 1 and raises it in 1" in line
+    assert "11.0 with the noise and 15.2 without (scale: small" in line
 
 
 def test_the_long_belief_nets_are_judged_as_they_come(add_net, add_row, found, texts):

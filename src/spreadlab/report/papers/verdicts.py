@@ -184,8 +184,7 @@ def opening(findings: Mapping[int, Sequence[Finding]]) -> str:
     own += [markdown(f"{f.claim.text} Verdict: {f.wording} ({f.ours}).") for f in others]
     blocks = [_answer(papers), markdown_grid(table)]
     blocks += ["Our own questions:", "\n".join(f"- {line}" for line in own)] if own else []
-    with_fids = [*shown, *(finding for finding in noise if not finding.is_short)]
-    return "\n\n".join([*blocks, markdown(_key(with_fids))])
+    return "\n\n".join([*blocks, markdown(_key([*shown, *_quoted(noise)]))])
 
 
 def _answer(papers: Sequence[Finding]) -> str:
@@ -209,8 +208,9 @@ def _answer(papers: Sequence[Finding]) -> str:
 def _noise_finding(noise: Sequence[Finding]) -> str:
     decided = Counter(finding.verdict for finding in noise if finding.seeds >= MIN_SEEDS)
     helps, harms = decided[Verdict.HOLDS], decided[Verdict.FAILS]
-    gain = "helps images in some settings" if helps else "gives images nothing measurable"
-    figures = [f"{f.ours} (scale: {f.scale})." for f in noise if not f.is_short]
+    gains = {0: "gives images nothing measurable", 1: "helps images in only one setting"}
+    gain = gains.get(helps, "helps images in some settings")
+    figures = [f"{f.ours} (scale: {f.scale})." for f in _quoted(noise)]
     counts = (
         f"In {decided.total()} comparisons with the same loss and no noise, it lowers the FID in "
         f"{helps or 'none'} and raises it in {harms or 'none'}."
@@ -218,6 +218,11 @@ def _noise_finding(noise: Sequence[Finding]) -> str:
     if few := len(noise) - decided.total():
         counts += f" In {few} more there are too few seeds to tell."
     return " ".join([f"**The spread's noise {gain}.**", counts, *map(markdown, figures)])
+
+
+def _quoted(noise: Sequence[Finding]) -> list[Finding]:
+    """Select the comparisons whose figures the opening gives: at full scale, or with a gain."""
+    return [f for f in noise if not f.is_short or f.verdict is Verdict.HOLDS]
 
 
 def _key(findings: Sequence[Finding]) -> str:
