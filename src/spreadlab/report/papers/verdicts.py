@@ -228,9 +228,10 @@ def _quoted(noise: Sequence[Finding]) -> list[Finding]:
 def _key(findings: Sequence[Finding]) -> str:
     """Explain the opening's figures, and how our FIDs differ from the paper's."""
     ours = {
-        f"On {'a subset of ' if run.is_subset else ''}{run.data_name}, ours are of {text}.": None
+        f"On {'a subset of ' if run.is_subset else ''}{run.data_name} (scale: {run.scale}), ours "
+        f"are of {text}.": None
         for finding in findings
-        if finding.seeds and any(metric == "fid" for _, metric in finding.claim.terms)
+        if finding.seeds and any(metric.startswith("fid") for _, metric in finding.claim.terms)
         for run in finding.runs["record"]
         if (text := run.protocols.get("FID"))
     }
