@@ -125,7 +125,8 @@ def compiler_works(device: torch.device) -> bool:
     try:
         torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
     except Exception as error:  # a missing compiler, header or Triton each raise their own kind
-        log.warning("Training goes on without torch.compile, which fails: %s", first_line(error))
+        cause = first_line(error)
+        log.warning("torch.compile does not work here, so training goes on without it: %s", cause)
         return False
     return True
 
