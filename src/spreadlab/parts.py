@@ -48,19 +48,25 @@ def arguments_of(part: Part) -> dict[str, Any]:
     """Return the arguments that would build `part` as it is now.
 
     They are those that it was built with, unless an attribute of the same name has been set since,
-    as when a callback lowers a noise's `sigma` or replaces the noise. A parameter or a buffer does
-    not count, because the weights hold it.
+    as when a callback lowers a noise's `sigma` or replaces the noise.
     """
     positional, named = vars(part)["_arguments"]
     _, *takes = inspect.signature(type(part).__init__).parameters.values()
     arguments = dict(zip((argument.name for argument in takes), positional, strict=False)) | named
     for argument in takes:
-        now: Any = (vars(part) | vars(part).get("_modules", {})).get(argument.name, ...)
+        now: Any = getattr(part, argument.name, ...) if _is_setting(part, argument.name) else ...
         now = now.item() if getattr(now, "shape", None) == () else now
         is_plain = now is None or isinstance(now, Part | str | int | float)
         if is_plain and (argument.name in arguments or now != argument.default):
             arguments[argument.name] = now
     return arguments
+
+
+def _is_setting(part: Any, name: str) -> bool:
+    """Return whether `name` is an attribute that can be set, and that the weights do not hold."""
+    if isinstance(declared := getattr(type(part), name, None), property):
+        return declared.fset is not None
+    return name in vars(part) or name in vars(part).get("_modules", {})
 
 
 def describe(value: Any) -> Any:
@@ -103,9 +109,10 @@ def restore(part: Any, description: dict[str, Any], build: Callable[[Any], Any] 
     """Give `part` the description's values, or `build` another if they are not its attributes."""
     now = describe(part)
     changes = {name: value for name, value in description.items() if value != now.get(name)}
-    if not changes.keys() <= vars(part).keys():
+    if not all(_is_setting(part, name) and not isinstance(changes[name], dict) for name in changes):
         return build(description)
-    vars(part).update(changes)
+    for name, value in changes.items():
+        setattr(part, name, value)
     return part
 
 
