@@ -12,9 +12,9 @@ import spreadlab
 from spreadlab.commands import evaluate, sample
 from spreadlab.errors import InputError
 from spreadlab.runs import images as sources
-from spreadlab.runs.building import source_fingerprints
 from spreadlab.runs.config import as_dict, compose, options_of, searching
 from spreadlab.runs.identity import shareable_settings
+from spreadlab.runs.own_code import source_fingerprints
 from spreadlab.runs.train import train
 
 PARTS = """
@@ -223,6 +223,32 @@ def test_after_ones_own_class_is_edited_neither_its_run_nor_its_stage_is_reused(
         assert source_fingerprints(first.record["settings"]) == fingerprints
 
 
+@pytest.mark.parametrize(
+    ("imports", "use"),
+    [
+        ("from my_sizes import SIZES", "SIZES"),
+        ("from my_sizes import SIZES as WIDTHS", "WIDTHS"),
+        ("from my_sizes import *", "SIZES"),
+        ("import my_sizes", "my_sizes.SIZES"),
+    ],
+)
+def test_an_edit_to_an_imported_list_is_seen(write, monkeypatch, tmp_path, imports, use):
+    write("my_parts.py", f"{imports}\ndef make():\n    return {use}\n")
+    monkeypatch.syspath_prepend(tmp_path / "mine")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def fingerprint(text):
+        write("my_sizes.py", text)
+        found = source_fingerprints({"model": {"_target_": "my_parts.make"}})
+        del sys.modules["my_parts"], sys.modules["my_sizes"]
+        return found
+
+    first = fingerprint("INNER = [1]\nSIZES = [*INNER, 2]\nUNUSED = [3]")
+    assert first == fingerprint("INNER = [1]\nSIZES = [*INNER, 2]\nUNUSED = [33]")
+    assert first != fingerprint("INNER = [1]\nSIZES = [*INNER, 222]\nUNUSED = [3]")
+    assert first != fingerprint("INNER = [1111]\nSIZES = [*INNER, 2]\nUNUSED = [3]")
+
+
 LEARNED_NOISE = """
 import math, torch
 from spreadlab.spread import Noise
@@ -243,12 +269,16 @@ class Learned(Noise):
     def log_normaliser(self, dimensions):
         return dimensions * self.sigma
 """
+AS_PROPERTY = """
+    weight = property(lambda self: -self._minus, lambda self, new: setattr(self, "_minus", -new))
+"""
 
 
+@pytest.mark.parametrize("more", ["", AS_PROPERTY], ids=["attribute", "property"])
 def test_ones_own_noise_resumes_and_reopens_with_what_it_learned_or_changed(
-    write, tiny, assert_same_run
+    write, tiny, assert_same_run, more
 ):
-    write("my_parts.py", LEARNED_NOISE)
+    write("my_parts.py", LEARNED_NOISE + more)
     write(
         "spread/own.yaml", "{_target_: my_parts.Learned, sigma: 0.3, weight: 2, limits: {least: 1}}"
     )

@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 
 from spreadlab.errors import InputError
 from spreadlab.files import read_mapping, user_path, write_json
-from spreadlab.runs.building import build, locate, source_fingerprints
+from spreadlab.runs.building import build, locate
 from spreadlab.runs.checks import build_callbacks, check_optimized_metric, validate
 from spreadlab.runs.config import as_dict, compose_choices
 from spreadlab.runs.directory import claim
@@ -32,6 +32,7 @@ from spreadlab.runs.identity import (
     stage_folder,
     stage_settings,
 )
+from spreadlab.runs.own_code import source_fingerprints
 from spreadlab.runs.record import (
     FINGERPRINTS,
     RECORD,
