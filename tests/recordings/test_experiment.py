@@ -270,7 +270,7 @@ def test_a_run_of_the_last_release_opens_and_its_separation_cleans_as_it_did(mon
     settings = "data.path=monday.csv", "model.remove=[3]"
     stored = json.loads(Path("run/result.json").read_text())
     assert separate(*settings, "run_dir=run").record == stored
-    again = evaluate(*settings, "model.fitted=run").folder
+    again = evaluate(*settings, "model.fitted=run/separation.json").folder
     then, now = (
         np.loadtxt(folder / "cleaned.csv", delimiter=",", skiprows=1)
         for folder in (Path("run"), again)

@@ -352,6 +352,12 @@ def test_a_learned_noise_that_is_put_in_before_the_fit_learns(moves):
     assert moves[1].shape == (16,) and moves[1].all()
 
 
+def test_the_kept_net_has_the_bound_of_the_one_in_training():
+    module, inputs = belief_net()
+    module.net.groups, module.net.group_size = 2, 3
+    assert module.model.grouped(inputs)[0].shape == (20, 2, 3)
+
+
 def test_another_modules_frozen_copy_is_refused():
     first, inputs = belief_net()
     with pytest.raises(InputError, match=r"frozen.*load its state_dict"):

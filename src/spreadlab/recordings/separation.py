@@ -86,7 +86,8 @@ class Separation:
 
     @classmethod
     def load(cls, folder: Path) -> "Separation":
-        path = folder / SEPARATION
+        """Read the separation in a run's folder. That file's own path will do as well."""
+        path = folder if folder.name == SEPARATION else folder / SEPARATION
         if not path.is_file():
             raise InputError(
                 f"{folder} has no {SEPARATION}. Name a finished run of experiment=ica_file. If it "

@@ -96,7 +96,8 @@ class BeliefNetModule(TrainingModule):
         """A copy of the net at the fit's best validation, or as it is now if there was none."""
         if not self._best:
             self.kept.load_state_dict(self.net.state_dict())
-        self.kept.alpha = self.net.alpha
+        for name in ("alpha", "groups", "group_size"):
+            setattr(self.kept, name, getattr(self.net, name))
         return self.kept
 
     @property
