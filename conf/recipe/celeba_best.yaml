@@ -55,10 +55,10 @@ averaging:
 
 scales:
   medium:
-    model: {width: 64, encoder_width: 32, blocks: 1}
-    map: {width: 32}
-    first_stage: {epochs: 3}
-    schedule: {epochs: 27, cooldown_epochs: 12, learning_rate: 2.0e-3}
+    model: {latent_dim: 128, width: 96, encoder_width: 32, blocks: 0}
+    map: {width: 24, depth: 4}
+    first_stage: {epochs: 2}
+    schedule: {epochs: 30, cooldown_epochs: 15, batch_size: 32, learning_rate: 2.0e-3}
   small:
     model: {latent_dim: 128, width: 32, encoder_width: 16, blocks: 0}
     map: {width: 16}
