@@ -31,6 +31,7 @@ from spreadlab.delta_vae import (
 )
 from spreadlab.errors import InputError, SpreadlabError
 from spreadlab.ica import EMModule, LaplaceMixture, SpreadEM, make_problem, relative_error
+from spreadlab.parts import describe, restore
 from spreadlab.spread import (
     GaussianNoise,
     IdentityMap,
@@ -244,6 +245,37 @@ def test_a_callback_that_cannot_work_is_refused(family, callback):
         fit(*family(), max_epochs=1, callbacks=callback())
 
 
+@pytest.mark.parametrize("family", [learned_spread, belief_net])
+@pytest.mark.parametrize("hook", ["on_train_start", "on_train_batch_start", "on_train_epoch_end"])
+def test_a_rate_written_into_the_optimiser_is_refused(family, hook):
+    def write(trainer, *_):
+        trainer.optimizers[0].param_groups[0]["lr"] = 1e-4
+
+    with pytest.raises(InputError, match="Set the module's learning_rate instead"):
+        fit(*family(), max_epochs=2, callbacks=LambdaCallback(**{hook: write}))
+
+
+@pytest.mark.parametrize("family", [learned_spread, belief_net])
+def test_a_callback_sets_the_rate_through_the_module_and_groups_keep_their_ratio(family):
+    def in_two_groups(parameters, lr):
+        groups = [{"params": parameters[:1], "lr": lr / 10}, {"params": parameters[1:]}]
+        return torch.optim.Adam(groups, lr)
+
+    def warm_up(trainer, module, *_):
+        module.learning_rate = 1e-3 * (trainer.global_step + 1)
+
+    def note(trainer, *_):
+        rates.append([group["lr"] for group in trainer.optimizers[0].param_groups])
+
+    rates, (module, inputs) = [], family(optimiser=in_two_groups)
+    callback = LambdaCallback(on_train_batch_start=warm_up, on_train_batch_end=note)
+    path = fit(module, inputs, max_epochs=1, callbacks=callback).checkpoint_callback.best_model_path
+    resumed, _ = family(optimiser=in_two_groups)
+    fit(resumed, inputs, max_epochs=2, callbacks=callback, ckpt_path=path)
+    np.testing.assert_allclose(rates, np.outer(range(1, 11), [1e-4, 1e-3]))
+    assert [row["learning_rate"] for row in resumed.history] == pytest.approx([5e-3, 10e-3])
+
+
 def test_the_search_for_a_learning_rate_is_refused():
     module, inputs = learned_spread()
     with pytest.raises(InputError, match="LearningRateFinder cannot work with DeltaVAEModule"):
@@ -342,6 +374,13 @@ def test_a_noise_is_saved_as_it_is_and_not_as_it_was_built(change):
     fit(resumed, inputs, max_epochs=2, ckpt_path=path, enable_checkpointing=False)
     for noise in (DeltaVAEModule.load_from_checkpoint(path).vae.noise, resumed.vae.noise):
         assert (type(noise), noise.sigma) == (type(module.vae.noise), 0.05)
+
+
+def test_a_part_whose_inner_part_has_changed_is_built_anew_and_otherwise_kept():
+    vae = learned_spread()[0].vae
+    assert restore(vae, describe(vae)) is vae
+    restored = restore(vae, describe(vae) | {"noise": describe(LaplaceNoise(0.05))})
+    assert (type(restored.noise), restored.noise.sigma) == (LaplaceNoise, 0.05)
 
 
 def test_a_learned_noise_that_is_put_in_before_the_fit_learns(moves):

@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -107,14 +108,17 @@ def make_optimiser(
     On a GPU the rate is a tensor, because a CUDA graph would freeze a Python number at capture.
     """
     takes = inspect.signature(factory).parameters
-    options: dict[str, object] = {"lr": rate}
+    options: dict[str, Any] = {"lr": rate}
     if fused and "fused" in takes and takes["fused"].default is None:
         options["fused"] = True
     if "product_dtype" in takes and dtype != torch.float32:
         options["product_dtype"] = dtype
     if parameters[0].is_cuda and can_be_captured(factory):
         options |= {"lr": torch.tensor(rate, device=parameters[0].device), "capturable": True}
-    return factory(parameters, **options)
+    optimiser = factory(parameters, **options)
+    for group in optimiser.param_groups:  # the factory may have given some a rate of their own
+        group["rate_factor"] = float(group["lr"]) / float(options["lr"])
+    return optimiser
 
 
 def can_be_captured(factory: OptimiserFactory) -> bool:
@@ -123,10 +127,11 @@ def can_be_captured(factory: OptimiserFactory) -> bool:
 
 def set_rate(optimiser: Optimizer, rate: float) -> None:
     for group in optimiser.param_groups:
+        own_rate = rate * group.get("rate_factor", 1)
         if isinstance(group["lr"], torch.Tensor):
-            group["lr"].fill_(rate)
+            group["lr"].fill_(own_rate)
         else:
-            group["lr"] = rate
+            group["lr"] = own_rate
 
 
 def _settings_of(parts: Sequence[object]) -> list[object]:

@@ -241,6 +241,7 @@ class TrainingModule(Part, QuickModule, ABC):
             set_random_state(resumed["ranks"][rank]["random_state"], self.device)
         self._totals = self._totals.to(self.device)
         self._rate: float | None = None
+        self._written_rates = self._group_rates()
         self._loss_weight = getattr(self.trainer.datamodule, "loss_weight", 1)  # type: ignore[attr-defined]
         self.precisions = sorted({*self.precisions, self.hardware.precision})
 
@@ -273,9 +274,14 @@ class TrainingModule(Part, QuickModule, ABC):
         Arguments:
             rate: The new rate. If it has not changed since the last step, nothing is done.
         """
+        if self._group_rates()[: len(self._written_rates)] != self._written_rates:
+            raise InputError(
+                f"The optimiser's rate was changed, but {type(self).__name__} would overwrite it. "
+                "Set the module's learning_rate instead."
+            )
         if rate != self._rate:
-            self._rate = rate
             set_rate(self.trainer.optimizers[0], rate)
+            self._rate, self._written_rates = rate, self._group_rates()
 
     def descend(self, loss: Tensor, optimiser: Any) -> None:
         """Backpropagate a loss, take one step of an optimiser, and clear its gradients.
@@ -439,6 +445,9 @@ class TrainingModule(Part, QuickModule, ABC):
             curve = f"{split}_{name}_{loader}" if loader else f"{split}_{name}"
             self._log(curve, values[name].mean(), batch_size=len(inputs), add_dataloader_idx=False)
             self._scored_in[curve] = self.epoch
+
+    def _group_rates(self) -> list[Any]:
+        return [group["lr"] for each in self.trainer.optimizers[:1] for group in each.param_groups]
 
     def _describe_arguments(self) -> dict[str, Any]:
         return {k: describe(v) for k, v in arguments_of(self).items() if k != "hardware"}
