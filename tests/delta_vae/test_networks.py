@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from spreadlab.delta_vae import (
+    Autoencoder,
     ConvAutoencoder,
     DeltaVAE,
     ElboObjective,
@@ -96,3 +97,14 @@ def test_the_last_layer_by_blocks_is_the_same_function():
     outputs = layer(features), layer.by_blocks(features)
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), layer.weight) for y in outputs))
+
+
+def test_lazy_layers_get_their_first_weights_from_the_callers_seed():
+    def built(seed):
+        torch.manual_seed(seed)
+        model = Autoencoder(nn.LazyLinear(4), None, nn.LazyLinear(5), latent_dim=2)
+        model.input_spec()  # it draws a sample under a seed of its own
+        return nn.utils.parameters_to_vector(model.parameters())
+
+    assert torch.equal(built(1), built(1))
+    assert (built(1) != built(2)).all()

@@ -62,6 +62,10 @@ class Autoencoder(Part, MixedPrecision):
         if features is not None:
             self.encoder.append(VARIANCE_HEADS[encoder_variance](features, 2 * latent_dim))
         self.decoder = decoder
+        # Lazy layers would otherwise start under the fixed seed of the first measurement.
+        if any(map(nn.parameter.is_lazy, self.state_dict(keep_vars=True).values())):
+            with evaluating(self):
+                self.encoder(decoder(torch.zeros(1, latent_dim)))
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Run the encoder on its input as given. `DeltaVAE.posterior` applies the spread first.
