@@ -189,7 +189,7 @@ def row_sums_for_inception(monkeypatch):
     def row_sums(self, pixels, label):
         return pixels.sum(axis=(2, 3), dtype="float32") / 1000
 
-    monkeypatch.setattr("spreadlab.metrics.inception.find_weights", lambda given: given)
+    monkeypatch.setattr("spreadlab.metrics.inception.require_weights", lambda given: None)
     monkeypatch.setattr(InceptionFeatures, "__init__", build)
     monkeypatch.setattr(InceptionFeatures, "__call__", row_sums)
 

@@ -128,6 +128,20 @@ def test_a_quick_fid_records_its_precision_and_can_leave_out_the_prior(
     assert "fid_prior" not in record["metrics"]
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("dino.size=100", "multiple of 14"), ("fid.weights=cut.pth", "not pytorch-fid's")],
+)
+def test_a_bad_feature_network_is_refused_before_the_images_are_read(
+    tiny, inception_weights, tmp_path, monkeypatch, setting, message
+):
+    (tmp_path / "cut.pth").write_bytes(inception_weights.read_bytes()[:10_000])
+    monkeypatch.setattr("spreadlab.delta_vae.experiment.load_images", lambda _: pytest.fail())
+    fid = "fid.enabled=true", f"fid.weights={inception_weights}"
+    with pytest.raises(InputError, match=message):
+        train(tiny("mnist_gaussian", *fid, setting))
+
+
 def test_the_grid_shows_the_same_codes_whatever_the_seed(tiny):
     run = train(tiny("mnist_laplace", "seed=3"))
     second_tile = np.asarray(Image.open(run.folder / "samples.png"))[2:30, 32:60, :1]

@@ -5,11 +5,14 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import spreadlab
 from spreadlab.commands import evaluate, sample
+from spreadlab.data.images import to_pixels
 from spreadlab.errors import InputError
 from spreadlab.runs import images as sources
 from spreadlab.runs.config import as_dict, compose, options_of, searching
@@ -315,3 +318,40 @@ def test_a_sampler_without_state_is_loaded_unless_it_would_forget_its_fit(write,
     run = spreadlab.load(folder, trust_code=True)
     expected = run.model.decode(run.model.prior_codes(3).float() / 10)
     torch.testing.assert_close(run.sample(3), expected)
+
+
+SIZED_BY_THE_DATA = """
+import torch
+from torch import nn
+from spreadlab.delta_vae import Autoencoder, Sampler
+
+class Lazy(Autoencoder):
+    def __init__(self, width, latent_dim):
+        trunk = nn.Sequential(nn.Flatten(), nn.LazyLinear(width), nn.LazyBatchNorm1d())
+        decoder = nn.Sequential(nn.LazyLinear(784), nn.Unflatten(1, (1, 28, 28)))
+        super().__init__(trunk, width, decoder, latent_dim)
+
+class Kernels(Sampler):
+    def __init__(self):
+        super().__init__(latent_dim=3)
+        self.register_buffer("centres", torch.empty(0))
+    def fit(self, source, seed):
+        self.centres = source(20)
+    def transform(self, normal, uniform):
+        return self.centres[(uniform * len(self.centres)).long()] + normal / 10
+"""
+
+
+def test_lazy_layers_and_a_buffer_that_fit_resizes_train_and_open(write, tiny):
+    write("my_parts.py", SIZED_BY_THE_DATA)
+    write("model/lazy.yaml", "{_target_: my_parts.Lazy, width: 8, latent_dim: 3}")
+    write("sampler/kernels.yaml", "_target_: my_parts.Kernels")
+    with searching("mine"):
+        parts = "model=lazy", "sampler=kernels", "averaging.power=2"
+        with pytest.raises(InputError, match="codes of size 3, but the networks' have size 4"):
+            train(tiny("mnist_gaussian", *parts))
+        folder = train(tiny("mnist_gaussian", *parts, "model.latent_dim=3")).folder
+    run = spreadlab.load(folder, trust_code=True)
+    assert run.sampler.centres.shape == (20, 3)
+    first_tile = np.asarray(Image.open(folder / "samples.png"))[2:30, 2:30, :1]
+    np.testing.assert_allclose(first_tile, to_pixels(run.sample(1))[0], atol=1)

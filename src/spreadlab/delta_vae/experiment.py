@@ -20,6 +20,7 @@ from spreadlab.delta_vae.networks import Autoencoder
 from spreadlab.delta_vae.samplers import Sampler
 from spreadlab.delta_vae.schedule import Phase
 from spreadlab.errors import InputError, require_choice, require_count, require_non_negative
+from spreadlab.metrics.dino import DinoFeatures, DinoUnavailable, require_size
 from spreadlab.modes import measuring
 from spreadlab.parts import describe, restore
 from spreadlab.runs.building import build, build_optimiser, load_images, naming_keys
@@ -52,6 +53,7 @@ class DeltaVAEExperiment(Experiment):
         # The quick checks come first: a bad setting must not wait for a download or a cache.
         require_choice("fid.split", cfg.fid.split, ("test", "validation"))
         require_choice("fid.enabled", str(cfg.fid.enabled).lower(), ("true", "false", "auto"))
+        require_size(cfg.dino.size)
         require_count("inspection.samples", cfg.inspection.samples)
         require_count("first_stage.epochs", cfg.first_stage.epochs, at_least=0)
         if cfg.averaging.power is not None:
@@ -63,12 +65,7 @@ class DeltaVAEExperiment(Experiment):
         if cfg.image_shape is None:  # the shape is known only once the data are loaded
             cfg.image_shape = list(self.data.image_shape)
         self.vae, self.first_vae = build_vae(cfg, cfg), build_vae(cfg, cfg.first_stage)
-        self.sampler = _part(cfg.sampler, Sampler, latent_dim=self.vae.model.latent_dim)
-        if type(self.sampler).fit is not Sampler.fit and not self.sampler.state_dict():
-            raise InputError(
-                f"{cfg.sampler._target_} has a fit, but nowhere to save what it learns. Call "
-                "register_buffer for that in its constructor."
-            )
+        self.sampler = _build_sampler(cfg.sampler, self.vae.model.latent_dim)
         self.initial_statistics = evaluation.spread_statistics(self.vae)
         self._missing: Exception | None = None
         self.distances = self._load_distances()
@@ -253,15 +250,14 @@ class DeltaVAEExperiment(Experiment):
                 log.info("There will be no FID: %d held-out images are too few for one.", count)
             if fid.enabled != "auto" or count < MIN_FOR_AUTOMATIC_FID:
                 return []
-        from spreadlab.metrics.dino import DinoFeatures, DinoUnavailable
         from spreadlab.metrics.fid import FID, DinoDistance
-        from spreadlab.metrics.inception import InceptionFeatures, find_weights
+        from spreadlab.metrics.inception import InceptionFeatures, require_weights
 
-        # Missing weights must not wait for the images' cache, nor missing images for the networks.
-        weights = find_weights(fid.weights)
+        # Bad weights must not wait for the images' cache, nor missing images for the networks.
+        require_weights(fid.weights)
         protocol = self.data, fid.split, fid.samples, fid.references, self.cfg.cache_dir
         dtype = torch.bfloat16 if not fid.exact and has_native_bfloat16(device) else torch.float32
-        networks: dict[Any, Any] = {FID: InceptionFeatures(weights, device, dtype)}
+        networks: dict[Any, Any] = {FID: InceptionFeatures(fid.weights, device, dtype)}
         try:
             if dino.model:
                 networks[DinoDistance] = DinoFeatures(dino.model, dino.size, device)
@@ -284,6 +280,22 @@ def build_vae(cfg: DictConfig, parts: DictConfig) -> DeltaVAE:
     with measuring(vae), naming_keys("spread", parts.spread):
         noise(map(torch.zeros(1, *cfg.image_shape)))
     return vae
+
+
+def _build_sampler(section: DictConfig, latent_dim: int) -> Any:
+    """Build a sampler, and refuse one that would fail only after the networks were trained."""
+    sampler = _part(section, Sampler, latent_dim=latent_dim)
+    if sampler.latent_dim != latent_dim:
+        raise InputError(
+            f"{section._target_} draws codes of size {sampler.latent_dim}, but the networks' have "
+            f"size {latent_dim}. Give its constructor a latent_dim argument, which is filled in."
+        )
+    if type(sampler).fit is not Sampler.fit and not sampler.state_dict():
+        raise InputError(
+            f"{section._target_} has a fit, but nowhere to save what it learns. Call "
+            "register_buffer for that in its constructor."
+        )
+    return sampler
 
 
 def _part(section: DictConfig, kind: type, **offered: object) -> Any:

@@ -40,9 +40,7 @@ class DinoFeatures(FeatureNetwork):
     cpu_batch_size = 16
 
     def __init__(self, model: str | Path = MODEL, size: int = SIZE, device: Any = "cpu"):
-        require_count("dino.size", size)
-        if size % PATCH:
-            raise ArgumentError("dino.size", f"is {size}. Set it to a multiple of {PATCH}.")
+        require_size(size)
         self.model, self.size, self.device = str(model), size, torch.device(device)
         self.network = _pretrained(self.model).to(self.device)
         self.pipeline = f"8-bit images, bicubic resize to {size}x{size}, class token in float32"
@@ -60,6 +58,12 @@ class DinoFeatures(FeatureNetwork):
         resized = interpolate(images, (self.size, self.size), mode="bicubic", antialias=True)
         mean, std = images.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
         return self.network((resized.clamp(0, 1) - mean) / std).pooler_output
+
+
+def require_size(size: int) -> None:
+    require_count("dino.size", size)
+    if size % PATCH:
+        raise ArgumentError("dino.size", f"is {size}. Set it to a multiple of {PATCH}.")
 
 
 def _pretrained(model: str) -> Any:

@@ -72,12 +72,16 @@ def stock_network(weights: Path) -> nn.Module:
     from pytorch_fid import inception
 
     try:
-        state = torch.load(weights, map_location="cpu", weights_only=True)
         # pytorch-fid has no argument for the weights: it always calls its downloader.
-        with patch.object(inception, "load_state_dict_from_url", return_value=state):
+        with patch.object(inception, "load_state_dict_from_url", return_value=_read(weights)):
             return inception.InceptionV3().eval()
-    except (RuntimeError, TypeError, LookupError, EOFError, OSError, pickle.PickleError) as error:
-        raise InputError(f"{weights} is not pytorch-fid's Inception weights. {REMEDY}") from error
+    except (RuntimeError, TypeError) as error:
+        raise _wrong_file(weights) from error
+
+
+def require_weights(given: str | Path | None) -> None:
+    """Check that the weights can be found and read, without the seconds that building takes."""
+    _read(find_weights(given))
 
 
 def find_weights(given: str | Path | None) -> Path:
@@ -94,6 +98,17 @@ def find_weights(given: str | Path | None) -> Path:
     except (OSError, RuntimeError) as error:
         raise InputError(f"The download of the FID weights failed. {REMEDY}") from error
     return path
+
+
+def _read(weights: Path) -> Any:
+    try:
+        return torch.load(weights, map_location="cpu", weights_only=True)
+    except (RuntimeError, TypeError, LookupError, EOFError, OSError, pickle.PickleError) as error:
+        raise _wrong_file(weights) from error
+
+
+def _wrong_file(weights: Path) -> InputError:
+    return InputError(f"{weights} is not pytorch-fid's Inception weights. {REMEDY}")
 
 
 def _blocks(network: nn.Module) -> list[Any]:

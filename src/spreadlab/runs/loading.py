@@ -240,7 +240,8 @@ def load(
     if record.get("sampler"):
         file = folder / Path(record["sampler"]).name
         sampler = run.build(settings["sampler"], sampler_class, latent_dim=model.latent_dim)
-        _restored(sampler, load_checkpoint(file), file)
+        is_users = not type(sampler).__module__.startswith("spreadlab.")
+        _restored(sampler, load_checkpoint(file), file, resizing=is_users)
     elif not finished and (preview := checkpoint.get("preview_sampler")):
         sampler = _restored(rebuild(preview["part"]), preview, path)
     stored = {key: checkpoint[key] for key in STORED if key in checkpoint}
@@ -291,7 +292,12 @@ def _unfinished(folder: Path) -> tuple[dict[str, Any], Path]:
     return record | {"metrics": {}, "settings": settings_in(config)}, path
 
 
-def _restored(module: nn.Module, checkpoint: dict[str, Any], path: Path) -> Any:
+def _restored(
+    module: nn.Module, checkpoint: dict[str, Any], path: Path, resizing: bool = False
+) -> Any:
+    """Load the checkpoint's model. With `resizing`, each buffer takes its stored shape."""
     require_entries(path, checkpoint, {"model": dict})
+    for name, buffer in module.named_buffers() if resizing else ():
+        buffer.resize_(checkpoint["model"].get(name, buffer).shape)
     load_weights(module, checkpoint["model"], path)
     return module.eval()
