@@ -57,7 +57,7 @@ def log_prob(values: Tensor, logits: Tensor) -> Tensor:
 
 
 def _computing_in(like: Tensor, dtype: torch.dtype | None) -> torch.autocast:
-    reduced = dtype not in (None, like.dtype)
+    reduced = dtype in (torch.bfloat16, torch.float16) and dtype != like.dtype
     return torch.autocast(like.device.type, dtype if reduced else None, enabled=reduced)
 
 
