@@ -118,3 +118,12 @@ def test_the_noise_study_measures_the_bound():
     assert rows[0]["bound"] == pytest.approx(bounds.mean().item(), abs=0.05)
     assert rows[0]["bound_variance"] == pytest.approx(bounds.var(0).mean().item(), rel=0.15)
     assert rows[1]["bound"] < rows[0]["bound"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_net_in_float64_is_not_rounded_to_the_modules_float32():
+    net, losses = tiny_net([3]).double(), []
+    for dtype in (None, torch.float32):
+        torch.manual_seed(0)
+        losses.append(net.loss(IMAGES.double(), dtype))
+    torch.testing.assert_close(*losses, rtol=0, atol=0)

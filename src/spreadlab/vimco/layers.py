@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, softplus
 
 MIN_LOGIT = -60.0
+HALF_PRECISIONS = (torch.bfloat16, torch.float16)
 
 
 class BernoulliLayer(nn.Module):
@@ -35,9 +36,8 @@ class BernoulliLayer(nn.Module):
         """Compute log p(values | given), (N, S)."""
         with _computing_in(given, dtype):
             features = self._features(given)
-        return _LinearLogProb.apply(
-            features.to(dtype or given.dtype), self.output.weight, self.output.bias, values
-        )
+        features = features.to(dtype if dtype in HALF_PRECISIONS else given.dtype)
+        return _LinearLogProb.apply(features, self.output.weight, self.output.bias, values)
 
     def _features(self, given: Tensor) -> Tensor:
         return self.hidden(given.flatten(0, 1)).unflatten(0, given.shape[:2])
@@ -57,7 +57,7 @@ def log_prob(values: Tensor, logits: Tensor) -> Tensor:
 
 
 def _computing_in(like: Tensor, dtype: torch.dtype | None) -> torch.autocast:
-    reduced = dtype in (torch.bfloat16, torch.float16) and dtype != like.dtype
+    reduced = dtype in HALF_PRECISIONS and dtype != like.dtype
     return torch.autocast(like.device.type, dtype if reduced else None, enabled=reduced)
 
 
