@@ -10,7 +10,7 @@ import torch
 
 from spreadlab.errors import SpreadlabError
 from spreadlab.spread import GaussianNoise
-from spreadlab.training.graphs import CapturedStep
+from spreadlab.training.graphs import CapturedStep, make_optimiser, set_rate
 
 BATCH = torch.zeros(2)
 
@@ -47,3 +47,20 @@ def test_a_failure_to_record_names_the_key():
     with pytest.raises(SpreadlabError, match=r"\(not permitted\)\. Set trainer\.capture=false"):
         for _ in range(4):
             step(BATCH)
+
+
+def test_on_a_gpu_every_groups_rate_is_a_tensor_that_changes_in_place():
+    class OnGPU(torch.nn.Parameter):
+        is_cuda = True
+
+    def factory(parameters, lr, capturable):
+        rates = [lr, lr / 2, 0.001]
+        return torch.optim.SGD(
+            [{"params": [p], "lr": rate} for p, rate in zip(parameters, rates, strict=True)]
+        )
+
+    parameters = [OnGPU(torch.zeros(1)) for _ in range(3)]
+    optimiser = make_optimiser(factory, parameters, 0.1, fused=False, dtype=torch.float32)
+    recorded = [group["lr"] for group in optimiser.param_groups]  # what a graph would read
+    set_rate(optimiser, 0.01)
+    assert [float(rate) for rate in recorded] == pytest.approx([0.01, 0.005, 0.0001])

@@ -118,6 +118,8 @@ def make_optimiser(
     optimiser = factory(parameters, **options)
     for group in optimiser.param_groups:  # the factory may have given some a rate of their own
         group["rate_factor"] = float(group["lr"]) / float(options["lr"])
+        if isinstance(options["lr"], Tensor):
+            group["lr"] = options["lr"] * group["rate_factor"]
     return optimiser
 
 
