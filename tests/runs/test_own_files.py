@@ -355,3 +355,36 @@ def test_lazy_layers_and_a_buffer_that_fit_resizes_train_and_open(write, tiny):
     assert run.sampler.centres.shape == (20, 3)
     first_tile = np.asarray(Image.open(folder / "samples.png"))[2:30, 2:30, :1]
     np.testing.assert_allclose(first_tile, to_pixels(run.sample(1))[0], atol=1)
+
+
+ANY_BUFFERS = """
+import torch
+from spreadlab.delta_vae import Sampler
+
+class Whitening(Sampler):
+    def __init__(self, latent_dim):
+        super().__init__(latent_dim)
+        self.factor = torch.nn.Parameter(torch.eye(1))
+        self.register_buffer("order", torch.empty(0))
+        self.register_buffer("mean", None)
+    def fit(self, source, seed):
+        codes = source(20)
+        self.factor = torch.nn.Parameter(codes.double().T.cov())
+        self.order, self.mean = codes.var(0).argsort(), codes.mean(0, keepdim=True)
+    def transform(self, normal, uniform):
+        return normal[:, self.order] @ self.factor + self.mean
+"""
+
+
+def test_a_sampler_opens_with_the_tensors_that_fit_gave_it(write, tiny):
+    write("my_parts.py", ANY_BUFFERS)
+    write("sampler/whitening.yaml", "{_target_: my_parts.Whitening, latent_dim: 4}")
+    with searching("mine"):
+        folder = train(tiny("mnist_gaussian", "sampler=whitening")).folder
+    run = spreadlab.load(folder, trust_code=True)
+    first_tile = np.asarray(Image.open(folder / "samples.png"))[2:30, 2:30, :1]
+    np.testing.assert_allclose(first_tile, to_pixels(run.sample(1))[0], atol=1)
+    small = spreadlab.load(run.save("small", half=True), trust_code=True)
+    dtypes = [tensor.dtype for tensor in small.sampler.state_dict().values()]
+    assert dtypes == [torch.float64, torch.int64, torch.float32]
+    torch.testing.assert_close(small.sample(4), run.sample(4), atol=5e-3, rtol=0)

@@ -27,7 +27,7 @@ class Sampler(Part, nn.Module, ABC):
     """The base class of distributions over codes, from which a trained decoder generates images.
 
     A subclass defines `transform`, and `fit` if it learns. It must keep what it learns in buffers
-    or parameters, because those are what a run saves. `fit` may change a buffer's shape.
+    or parameters, because those are what a run saves. `fit` may change their shapes and dtypes.
 
     A sampler with `learns_by_gradient` is trained as a last stage of the run, which can resume. It
     has the `loss`, the `rate_at` and the sizes that `FlowSampler` has, and needs no `fit`.

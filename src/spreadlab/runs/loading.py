@@ -130,7 +130,7 @@ class Run:
 
         Arguments:
             folder: A new or empty folder.
-            half: Whether to round the weights to float16, which halves their size.
+            half: Whether to round float32 weights to float16, which halves their size.
 
         Returns:
             The folder.
@@ -143,7 +143,7 @@ class Run:
 
         def compact(weights: dict[str, Tensor]) -> dict[str, Tensor]:
             return {
-                name: (w.half() if half and w.ndim > 1 and w.is_floating_point() else w)
+                name: (w.half() if half and w.ndim > 1 and w.dtype == torch.float32 else w)
                 .cpu()
                 .clone()
                 for name, w in weights.items()
@@ -241,7 +241,7 @@ def load(
         file = folder / Path(record["sampler"]).name
         sampler = run.build(settings["sampler"], sampler_class, latent_dim=model.latent_dim)
         is_users = not type(sampler).__module__.startswith("spreadlab.")
-        _restored(sampler, load_checkpoint(file), file, resizing=is_users)
+        _restored(sampler, load_checkpoint(file), file, adapting=is_users)
     elif not finished and (preview := checkpoint.get("preview_sampler")):
         sampler = _restored(rebuild(preview["part"]), preview, path)
     stored = {key: checkpoint[key] for key in STORED if key in checkpoint}
@@ -293,11 +293,14 @@ def _unfinished(folder: Path) -> tuple[dict[str, Any], Path]:
 
 
 def _restored(
-    module: nn.Module, checkpoint: dict[str, Any], path: Path, resizing: bool = False
+    module: nn.Module, checkpoint: dict[str, Any], path: Path, adapting: bool = False
 ) -> Any:
-    """Load the checkpoint's model. With `resizing`, each buffer takes its stored shape."""
+    """Load the checkpoint's model. With `adapting`, tensors take their stored shapes and dtypes."""
     require_entries(path, checkpoint, {"model": dict})
-    for name, buffer in module.named_buffers() if resizing else ():
-        buffer.resize_(checkpoint["model"].get(name, buffer).shape)
+    for prefix, owner in module.named_modules() if adapting else ():
+        for name in [*owner._buffers, *owner._parameters]:  # the public lists skip a None
+            if (stored := checkpoint["model"].get(f"{prefix}.{name}".lstrip("."))) is not None:
+                stored = stored.float() if stored.dtype == torch.half else stored  # from `save`
+                setattr(owner, name, stored if name in owner._buffers else nn.Parameter(stored))
     load_weights(module, checkpoint["model"], path)
     return module.eval()
