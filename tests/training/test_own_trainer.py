@@ -17,6 +17,7 @@ from pytorch_lightning.callbacks import (
 )
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.tuner import Tuner
+from torch.nn.utils import parameters_to_vector
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from spreadlab.cooldown import Cooldown
@@ -274,6 +275,19 @@ def test_a_callback_sets_the_rate_through_the_module_and_groups_keep_their_ratio
     fit(resumed, inputs, max_epochs=2, callbacks=callback, ckpt_path=path)
     np.testing.assert_allclose(rates, np.outer(range(1, 11), [1e-4, 1e-3]))
     assert [row["learning_rate"] for row in resumed.history] == pytest.approx([5e-3, 10e-3])
+
+
+@pytest.mark.parametrize(("limit", "order"), [("norm", 2), ("value", np.inf)])
+def test_a_belief_net_clips_the_gradient_of_every_group(limit, order):
+    def a_group_each(parameters, lr):
+        return torch.optim.SGD([{"params": [p]} for p in parameters], lr)
+
+    limits = {"max_gradient_norm": None, "max_gradient_value": None, f"max_gradient_{limit}": 0.01}
+    module, inputs = belief_net(optimiser=a_group_each, **limits)
+    before = parameters_to_vector(module.net.parameters())
+    fit(module, inputs, max_steps=1, limit_val_batches=0)
+    step = parameters_to_vector(module.net.parameters()) - before
+    assert step.norm(order).item() == pytest.approx(0.01 * module.learning_rate, rel=1e-3)
 
 
 def test_the_search_for_a_learning_rate_is_refused():

@@ -150,7 +150,7 @@ class BeliefNetModule(TrainingModule):
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         super().on_before_optimizer_step(optimizer)
-        parameters = optimizer.param_groups[0]["params"]
+        parameters = [weights for group in optimizer.param_groups for weights in group["params"]]
         if self.max_gradient_norm is not None:
             nn.utils.clip_grad_norm_(parameters, self.max_gradient_norm, foreach=True)
         if self.max_gradient_value is not None:
