@@ -10,6 +10,7 @@ from spreadlab.data import load_mnist
 from spreadlab.data.images import fixed_subset, to_pixels, to_unit_range
 from spreadlab.errors import InputError
 from spreadlab.metrics.inception import InceptionFeatures
+from spreadlab.runs.building import load_images
 from spreadlab.runs.config import compose
 from spreadlab.runs.identity import settings_of
 from spreadlab.runs.record import flatten
@@ -140,6 +141,14 @@ def test_a_bad_feature_network_is_refused_before_the_images_are_read(
     fid = "fid.enabled=true", f"fid.weights={inception_weights}"
     with pytest.raises(InputError, match=message):
         train(tiny("mnist_gaussian", *fid, setting))
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_reflections_are_copies_only_in_a_mirrored_run(tiny, monkeypatch, mirror):
+    cfg = tiny("mnist_gaussian", f"schedule.mirror={mirror}")
+    reflections = load_images(cfg).splits["train"][:20, :, ::-1].copy()
+    monkeypatch.setattr("spreadlab.delta_vae.evaluation.sample_pixels", lambda *_: reflections)
+    assert train(cfg).record["metrics"]["copied_share"] == pytest.approx(int(mirror), abs=0.1)
 
 
 def test_the_grid_shows_the_same_codes_whatever_the_seed(tiny):

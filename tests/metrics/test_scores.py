@@ -112,6 +112,17 @@ def test_copies_are_told_from_new_digits():
     assert honest == pytest.approx({"copied_share": 0, "nearer_to_training": 0.5}, abs=0.09)
 
 
+def test_a_reflected_copy_counts_if_training_was_mirrored():
+    training, held_out, new = np.split(load_mnist("", bundled_sample=True).splits["train"][:900], 3)
+    copies = np.concatenate([training[:150], training[150:, :, ::-1]])
+    assert check_copies(copies, training, held_out, CPU).metrics["copied_share"] < 0.52
+    found = check_copies(copies, training, held_out, CPU, mirror=True)
+    assert found.metrics == {"copied_share": 1, "nearer_to_training": 1}
+    assert np.array_equal(found.nearest, copies)
+    honest = check_copies(new, training, held_out, CPU, mirror=True).metrics
+    assert honest == pytest.approx({"copied_share": 0, "nearer_to_training": 0.5}, abs=0.09)
+
+
 def noisy(pixels, levels, seed=0):
     noise = np.random.RandomState(seed).normal(0, levels, pixels.shape)
     return (pixels + noise).clip(0, 255).round().astype(np.uint8)

@@ -139,7 +139,8 @@ class DeltaVAEExperiment(Experiment):
             "sampler_seconds": round(self._fit_sampler(), 1),
         }
         samples = evaluation.sample_pixels(vae.model, cfg.inspection.samples, cfg.seed, sampler)
-        copies = check_copies(samples, training, held_out, self.hardware.device)
+        device, mirror = self.hardware.device, self.schedule.mirror
+        copies = check_copies(samples, training, held_out, device, mirror)
         metrics = {
             **self._sample_scores(vae.model),
             **copies.metrics,

@@ -30,7 +30,7 @@ class CopyCheck:
 
 
 def check_copies(
-    samples: Pixels, training: Pixels, held_out: Pixels, device: torch.device
+    samples: Pixels, training: Pixels, held_out: Pixels, device: torch.device, mirror: bool = False
 ) -> CopyCheck:
     """Measure how many samples repeat training images.
 
@@ -43,22 +43,30 @@ def check_copies(
     `nearer_to_training` is the share of samples that are copies, or are nearer to the training set
     than to the held-out set, with both cut to the same size. It is ½ for a model that has memorised
     nothing.
+
+    With `mirror`, the model was also trained on each image's reflection. So a sample is compared
+    with each set in whichever of its two orientations brings it nearer.
     """
+    views = np.concatenate([samples, samples[:, :, ::-1]]) if mirror else samples
     distinct = np.unique(first_occurrences(training))
     # In a small set, the tenth nearest image is unrelated, so use a nearer one.
     neighbours = min(NEIGHBOURS, max(2, len(distinct) // 10))
-    distances, rows = nearest(samples, training, neighbours, device, among=distinct)
-    copied = distances[:, 0] < COPY_RATIO * distances[:, -1]
+    distances, rows = nearest(views, training, neighbours, device, among=distinct)
+    is_reflected = distances[:, 0].view(-1, len(samples)).argmin(dim=0)
+    nearer = torch.arange(len(samples)) + is_reflected * len(samples)
+    copied = distances[nearer, 0] < COPY_RATIO * distances[nearer, -1]
     metrics = {"copied_share": _share(copied)}
     if count := min(len(training), len(held_out)):
         seen, unseen = (
-            nearest(samples, fixed_subset(pixels, count), 1, device)[0][:, 0]
+            nearest(views, fixed_subset(pixels, count), 1, device)[0].view(-1, len(samples)).amin(0)
             for pixels in (training, held_out)
         )
         # The sets must be of equal size to compare fairly. That leaves out most copies' originals,
         # so copies are counted separately.
         metrics["nearer_to_training"] = _share(copied | (seen < unseen))
-    return CopyCheck(metrics, training[rows[:, 0].numpy()])
+    originals, turned = np.array(training[rows[nearer, 0].numpy()]), is_reflected.bool().numpy()
+    originals[turned] = originals[turned, :, ::-1]
+    return CopyCheck(metrics, originals)
 
 
 @without_tf32()
