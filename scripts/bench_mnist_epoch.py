@@ -107,7 +107,7 @@ def main() -> None:
         f"{median['ours']:.2f} s against {median['eager']:.2f} s eager and "
         f"{median['compiled']:.2f} s compiled",
         ratio=statistics.median(one["ours"] / one[fastest] for one in rounds),
-        at_most=1.15,
+        at_most=1,
     )
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, pixel_shuffle
 
 from spreadlab.batches import InputSpec
+from spreadlab.delta_vae.linear import Linear
 from spreadlab.errors import InputError, require_choice, require_count
 from spreadlab.modes import MixedPrecision, evaluating, measuring
 from spreadlab.parts import Part
@@ -178,12 +179,12 @@ class MLPAutoencoder(Autoencoder):
 
         def hidden_layers(inputs: int) -> Iterator[nn.Module]:
             for fan_in, fan_out in pairwise([inputs] + depth * [width]):
-                yield from (nn.Linear(fan_in, fan_out), nn.ReLU(inplace=True))
+                yield from (Linear(fan_in, fan_out), nn.ReLU(inplace=True))
 
         trunk = nn.Sequential(nn.Flatten(), *hidden_layers(pixels))
         decoder = nn.Sequential(
             *hidden_layers(latent_dim),
-            nn.Linear(width, pixels),
+            Linear(width, pixels),
             nn.Unflatten(1, tuple(image_shape)),
         )
         super().__init__(trunk, width, decoder, latent_dim, encoder_variance, output)
