@@ -48,6 +48,16 @@ def test_scales_and_protocols_never_share_a_cell(add_row, files, tidy):
     assert table["protocol"].str.contains("77 samples").tolist() == [False, False, True]
 
 
+def test_a_rival_that_is_never_run_at_a_scale_is_not_missing_there(add_row, cells, files):
+    hardware = {"gpu": None, "cpu": "x86_64", "threads": 2}
+    add_row(rows.CELEBA_BEST, scale="medium", fid=40, provenance={"hardware": hardware})
+    text = files("best")["best.md"]
+    assert cells("best")[rows.CELEBA_BEST.label][0] == "40.0 (1)"
+    assert "missing" not in text
+    assert "saved" not in text
+    assert "sampler, on 2 threads of an x86" in text
+
+
 def test_scores_in_bfloat16_have_a_column_of_their_own(add_row, cells):
     add_row(rows.CELEBA_FIXED, 0, fid=100)
     add_row(rows.CELEBA_FIXED, 1, fid=200, scoring={"pipeline": "features in bfloat16"})

@@ -329,15 +329,20 @@ def _minutes(runs: pd.DataFrame, shown: Sequence[Row]) -> Column:
 
 
 def _best_tables(runs: pd.DataFrame) -> Iterator[Table]:
-    note = "Minutes count training and fitting the sampler, on a CPU. A saving pairs seeds."
+    machines = sorted({run.hardware for run in runs["record"] if not run.gpu}) or ["a CPU"]
+    timing = f"Minutes count training and fitting the sampler, on {' or '.join(machines)}."
     copies = {"Copied": ("copied_share", 3), "Nearer to training": ("nearer_to_training", 2)}
     metrics = _measured(runs, DISTANCES | {"KID": ("kid", 4)} | COVERAGE | copies)
     for title, (rival, best) in _with_runs(runs, rows.RIVALS).items():
-        columns = [*_columns(runs, [rival, best], "Model", metrics), _minutes(runs, [rival, best])]
+        shown = expected(runs, [rival, best])
+        columns = [*_columns(runs, shown, "Model", metrics), _minutes(runs, shown)]
+        if shown != [rival, best]:
+            yield _table(title, runs, timing, columns)
+            continue
         for name, (metric, _) in _measured(runs, DISTANCES).items():
             found = scores(runs, metric)
             columns.append(Column(f"{name} saved, %", ["", 100 * (1 - found[best] / found[rival])]))
-        yield _table(title, runs, note, columns)
+        yield _table(title, runs, f"{timing} A saving pairs seeds.", columns)
 
 
 def _ablation_tables(runs: pd.DataFrame) -> Iterator[Table]:
