@@ -1,6 +1,6 @@
 """Each page of the papers' report: its tables and its figure, from the runs of one scale."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -153,6 +153,10 @@ def _measured(runs: pd.DataFrame, metrics: Metrics) -> Metrics:
     return {name: metric for name, metric in metrics.items() if metric[0] in found}
 
 
+def _hardware_of(records: Iterable[Record]) -> str:
+    return " and ".join(sorted({run.hardware for run in records})) or "a CPU"
+
+
 def _pictures(runs: pd.DataFrame, *strips: Sequence[tuple[Row, str]]) -> Figure:
     """Arrange the runs' own pictures in strips."""
     heights = [10 / max(len(strip), 2) + 0.5 for strip in strips]
@@ -273,7 +277,7 @@ def _estimator_table(
         *score_columns(runs, shown, "Proposal's SNR", "proposal_snr", 3),
         *score_columns(runs, shown, "Decoder's SNR", "decoder_snr", 2),
     ]
-    hardware = " and ".join(sorted({run.hardware for run in records_of(runs, *timed)})) or "a CPU"
+    hardware = _hardware_of(records_of(runs, *timed))
     note = (
         "Log-likelihoods are in nats an image, and a lead pairs seeds. Every run takes 5,000 "
         "steps. Each estimator's settings were chosen on validation images. SNR is the "
@@ -329,20 +333,20 @@ def _minutes(runs: pd.DataFrame, shown: Sequence[Row]) -> Column:
 
 
 def _best_tables(runs: pd.DataFrame) -> Iterator[Table]:
-    machines = sorted({run.hardware for run in runs["record"] if not run.gpu}) or ["a CPU"]
-    timing = f"Minutes count training and fitting the sampler, on {' or '.join(machines)}."
+    hardware = _hardware_of(run for run in runs["record"] if not run.gpu)
     copies = {"Copied": ("copied_share", 3), "Nearer to training": ("nearer_to_training", 2)}
     metrics = _measured(runs, DISTANCES | {"KID": ("kid", 4)} | COVERAGE | copies)
     for title, (rival, best) in _with_runs(runs, rows.RIVALS).items():
         shown = expected(runs, [rival, best])
         columns = [*_columns(runs, shown, "Model", metrics), _minutes(runs, shown)]
-        if shown != [rival, best]:
-            yield _table(title, runs, timing, columns)
-            continue
-        for name, (metric, _) in _measured(runs, DISTANCES).items():
-            found = scores(runs, metric)
-            columns.append(Column(f"{name} saved, %", ["", 100 * (1 - found[best] / found[rival])]))
-        yield _table(title, runs, f"{timing} A saving pairs seeds.", columns)
+        note = f"Minutes count training and fitting the sampler, on {hardware}."
+        if shown == [rival, best]:
+            note += " A saving pairs seeds."
+            for name, (metric, _) in _measured(runs, DISTANCES).items():
+                found = scores(runs, metric)
+                saved = 100 * (1 - found[best] / found[rival])
+                columns.append(Column(f"{name} saved, %", ["", saved]))
+        yield _table(title, runs, note, columns)
 
 
 def _ablation_tables(runs: pd.DataFrame) -> Iterator[Table]:
